@@ -85,6 +85,15 @@ def parts(value: Any) -> Iterable[tuple[object, Any]] | None:
     return value.items() if isinstance(value, Mapping) else None
 
 
+def _content(value: Any) -> Any:
+    """All that a list, a dict or a model holds, as one built-in container. None for anything else."""
+    if type(value) in (list, dict):
+        return value
+    if isinstance(value, BaseModel):
+        return (vars(value), value.__pydantic_extra__, value.__pydantic_private__)
+    return None
+
+
 def _builtin_image(value: Any) -> bytes | None:
     """Bytes that are equal only for equal values of the very same built-in types, made at C speed."""
     try:
@@ -97,9 +106,9 @@ def holds_iterator(value: Any, seen: set[int]) -> bool:
     """Whether there is an iterator anywhere in a value: reading it would use it up, and may never end."""
     if type(value) in _LEAVES or id(value) in seen:
         return False
-    if type(value) in (list, dict):
+    if (content := _content(value)) is not None:
         try:
-            marshal.dumps(value)
+            marshal.dumps(content)
         except ValueError:
             pass
         else:
@@ -148,13 +157,15 @@ def find_change(sent: Any, back: Any, *, same_types: bool) -> Fault | None:
     change. Elsewhere it is only a conversion to the declared type, such as 0 to 0.0.
     """
     kind = type(sent)
-    if kind in _SCALARS or not same_types:
-        if _equal(sent, back):
-            return None
-    elif kind in (list, dict) and (image := _builtin_image(sent)) and image == _builtin_image(back):
+    if (not same_types or kind in _SCALARS or (kind in _LEAVES and kind is type(back))) and _equal(
+        sent, back
+    ):
         return None
     if kind is not type(back):
         return Fault((), f"is of type {kind.__name__} and would come back as {type(back).__name__}")
+    content = _content(sent)
+    if content is not None and (image := _builtin_image(content)) and image == _builtin_image(_content(back)):
+        return None
     inside, returned = parts(sent), parts(back)
     if inside is None or returned is None:
         return None if _same_leaf(sent, back) else Fault((), "would not come back equal")

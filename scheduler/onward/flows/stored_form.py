@@ -149,7 +149,9 @@ class _StoredJsonSchema(GenerateJsonSchema):
         return {"type": "string", "format": "base64url"}
 
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
-        return {**super().decimal_schema(schema), "format": "decimal"}
+        # Some versions of pydantic add a pattern that refuses their own "1E+3".
+        number = super().decimal_schema(schema)["anyOf"][0]
+        return {"anyOf": [number, {"type": "string"}], "format": "decimal"}
 
     def timedelta_schema(self, schema: core_schema.TimedeltaSchema) -> JsonSchemaValue:
         return {"type": "string", "format": "duration"}
