@@ -62,9 +62,7 @@ async def _submit(case: Case, number: int) -> str:
         {"name": "double", "queueName": QUEUE, "data": [item, case.waits], "opts": _DISCARD}
         for item in case.items(number)
     ]
-    return (await flows.add({"name": "total", "queueName": QUEUE, "data": {}, "children": branches}))[
-        "job"
-    ].id
+    return (await flows.add({"name": "total", "queueName": QUEUE, "data": {}, "children": branches}))["job"].id
 
 
 async def _run_in_bulk(case: Case, numbers: Sequence[int]) -> list[int]:

@@ -68,9 +68,7 @@ async def _results(task_ids: list[str], poll: float) -> list[int]:
     # Reading a pool's worth at a time is about 20% faster than one by one.
     values = []
     for start in range(0, len(task_ids), _CONNECTIONS):
-        values += await asyncio.gather(
-            *(_result(each, poll) for each in task_ids[start : start + _CONNECTIONS])
-        )
+        values += await asyncio.gather(*(_result(each, poll) for each in task_ids[start : start + _CONNECTIONS]))
     return values
 
 
@@ -81,9 +79,7 @@ async def _submit(case: Case, number: int, poll: float) -> AsyncTaskiqTask[int]:
         return await chain.kiq(number)
     # `Pipeline.map` polls for its branches in the same way, but with two more messages: on three branches
     # it has under 60% of this speed.
-    return await total.kiq(
-        [(await double.kiq(item, case.waits)).task_id for item in case.items(number)], poll
-    )
+    return await total.kiq([(await double.kiq(item, case.waits)).task_id for item in case.items(number)], poll)
 
 
 async def _run_batch(case: Case, numbers: Sequence[int]) -> list[int]:

@@ -79,9 +79,7 @@ def not_data(a: int, x: OSError): ...
 def field_default(x: int = Field(gt=0)): ...
 
 
-@pytest.mark.parametrize(
-    "fn", [untyped, starred, double_starred, positional, unknown, not_data, field_default]
-)
+@pytest.mark.parametrize("fn", [untyped, starred, double_starred, positional, unknown, not_data, field_default])
 def test_a_signature_that_cannot_be_stored_is_refused(fn):
     with pytest.raises(DefinitionError, match=r"^job: parameter 'x'"):
         Arguments(fn, "job")

@@ -92,16 +92,12 @@ def test_a_claim_with_only_old_evidence_is_stale():
 def test_the_repeated_hour_is_ordered_by_the_instant():
     early = datetime(2024, 10, 27, 2, 45, tzinfo=ZoneInfo("Europe/Berlin"))
     times = {"early": early, "late": early.replace(minute=15, fold=1)}
-    items = [
-        Evidence(artifact_id=k, claim="c", value=k, source="s", observed_at=at) for k, at in times.items()
-    ]
+    items = [Evidence(artifact_id=k, claim="c", value=k, source="s", observed_at=at) for k, at in times.items()]
     assert merge(items).facts["c"].value == "late"
 
 
 def test_a_conflict_lists_each_candidate_once_as_json():
-    (conflict,) = merge(
-        [piece("a", 1), piece("a", 1), piece("a", 2, at=60), piece("old", 3, at=-1)]
-    ).conflicts
+    (conflict,) = merge([piece("a", 1), piece("a", 1), piece("a", 2, at=60), piece("old", 3, at=-1)]).conflicts
     assert json.loads(json.dumps(asdict(conflict))) == {
         "claim": "price",
         "kind": "value",
@@ -128,9 +124,7 @@ def test_a_kept_conflict_is_still_no_fact(options, kept):
 
 
 def test_a_ruling_picks_a_candidate_or_brings_evidence():
-    assert merge(DISPUTE, rulings={"price": "a"}) == Merged(
-        {"price": DISPUTE[0]}, reasons={"price": "ruling"}
-    )
+    assert merge(DISPUTE, rulings={"price": "a"}) == Merged({"price": DISPUTE[0]}, reasons={"price": "ruling"})
     call = piece("call", 3, "phone", at=-5)
     for ruling in (call, call.model_dump(mode="json", exclude={"claim"})):
         assert merge(DISPUTE, rulings={"price": ruling}).facts == {"price": call}
@@ -147,9 +141,7 @@ def test_a_bad_ruling_is_an_error_from_code_and_leaves_the_conflict_open_from_a_
 
 def merge_in_step(items, rulings):
     noted = []
-    step = SimpleNamespace(
-        rulings=rulings, note_conflicts=lambda found, settled: noted.append((found, [*settled]))
-    )
+    step = SimpleNamespace(rulings=rulings, note_conflicts=lambda found, settled: noted.append((found, [*settled])))
     token = running.set(step)
     try:
         merge(items)

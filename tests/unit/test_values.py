@@ -351,9 +351,7 @@ def test_lists_split_and_join_without_touching_numbers():
 
 
 def test_the_digest_ignores_only_key_order_and_white_space():
-    assert canonical_digest(b'{"a":1,"b":[{"y":2,"x":1}]}') == canonical_digest(
-        b'{"b":[{"x":1, "y":2}],\n"a":1}'
-    )
+    assert canonical_digest(b'{"a":1,"b":[{"y":2,"x":1}]}') == canonical_digest(b'{"b":[{"x":1, "y":2}],\n"a":1}')
     distinct = [
         b"[1,2]",
         b"[2,1]",

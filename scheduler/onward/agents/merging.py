@@ -216,9 +216,7 @@ def _chosen(conflict: Conflict, ruling: object, pieces: list[Evidence]) -> Evide
             raise InputError(f"{where}: the artifact {ruling!r} {why}")
         return _newest_first([piece for piece in pieces if piece.artifact_id == ruling])[0][0]
     try:
-        piece = Evidence.model_validate(
-            {"claim": conflict.claim, **ruling} if isinstance(ruling, dict) else ruling
-        )
+        piece = Evidence.model_validate({"claim": conflict.claim, **ruling} if isinstance(ruling, dict) else ruling)
     except ValidationError as error:
         raise InputError(f"{where}: {describe(error, has_secrets=False)}") from None
     if piece.claim != conflict.claim:

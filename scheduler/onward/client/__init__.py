@@ -1,0 +1,1 @@
+"""What application code, the command line and the pages call."""

@@ -96,9 +96,7 @@ class _Judge:
             return Kind.UNCERTAIN if self.write and _earlier_doubt(chain) else kind
         if not self.write:
             return sign.kind if sign else Kind.FINAL
-        return (
-            sign.kind if sign and sign.effect is Effect.NONE and not _earlier_doubt(chain) else Kind.UNCERTAIN
-        )
+        return sign.kind if sign and sign.effect is Effect.NONE and not _earlier_doubt(chain) else Kind.UNCERTAIN
 
     def _by_rules(self, chain: list[BaseException]) -> Kind | None:
         for link in chain:
@@ -122,9 +120,7 @@ class _Judge:
         try:
             return read(test(link))
         except (Exception, SystemExit) as problem:
-            self.remarks[f"{_name(test)} raised {name_of(problem)} on {name_of(link)}, and was ignored."] = (
-                None
-            )
+            self.remarks[f"{_name(test)} raised {name_of(problem)} on {name_of(link)}, and was ignored."] = None
             return None
 
 

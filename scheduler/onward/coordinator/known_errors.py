@@ -194,9 +194,7 @@ def _grpc_sign(error: Any, facts: _Class) -> Sign | None:
 
 def _database_sign(error: BaseException, facts: _Class) -> Sign | None:
     first = error.args[0] if error.args else None
-    if facts.packages & _MYSQL_PACKAGES and (
-        sign := _MYSQL_CODES.get(str(attribute(error, "errno") or first))
-    ):
+    if facts.packages & _MYSQL_PACKAGES and (sign := _MYSQL_CODES.get(str(attribute(error, "errno") or first))):
         return sign
     state = attribute(error, "sqlstate") or attribute(error, "pgcode")
     if "pyodbc" in facts.packages:

@@ -47,9 +47,7 @@ def message_of(error: BaseException, secrets: Sequence[str]) -> str:
     """The start of the message, without secrets. A group's message names its members."""
     text = text_of(error, has_secrets=bool(secrets))
     if isinstance(error, BaseExceptionGroup):
-        members = (
-            f"{name_of(one)}: {text_of(one, has_secrets=bool(secrets))}" for one in error.exceptions[:3]
-        )
+        members = (f"{name_of(one)}: {text_of(one, has_secrets=bool(secrets))}" for one in error.exceptions[:3])
         text = f"{text}: {'; '.join(members)}"
     # Scrubbed before it is cut, since half a secret would not be recognised.
     data = scrub(text, secrets)[: MAX_MESSAGE_BYTES + 1].encode(errors="backslashreplace")

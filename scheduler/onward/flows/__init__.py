@@ -1,0 +1,1 @@
+"""What users declare: flows, steps, edges, policy, outcomes and errors. No I/O."""

@@ -33,9 +33,7 @@ class Arguments:
         self._positional = tuple(one.name for one in parameters if one.kind is not one.KEYWORD_ONLY)
         self._defaults = {one.name: one.default for one in parameters if one.default is not one.empty}
         # A TypedDict, unlike a model, takes any name as a field.
-        fields = {
-            name: NotRequired[hint] if name in self._defaults else hint for name, hint in annotations.items()
-        }
+        fields = {name: NotRequired[hint] if name in self._defaults else hint for name, hint in annotations.items()}
         shape = with_config(ConfigDict(extra="forbid"))(cast(Any, TypedDict)("Arguments", fields))
         try:
             self._codec: Codec[dict[str, Any]] = Codec(shape, label)

@@ -83,9 +83,7 @@ class ResourceError(StepError):
 
     kind = Kind.RESOURCE
 
-    def __init__(
-        self, *args: object, retry_after: float | timedelta | None = None, partial: object = NOTHING
-    ) -> None:
+    def __init__(self, *args: object, retry_after: float | timedelta | None = None, partial: object = NOTHING) -> None:
         super().__init__(*args, partial=partial)
         self.retry_after = retry_after.total_seconds() if isinstance(retry_after, timedelta) else retry_after
 

@@ -157,9 +157,7 @@ def find_change(sent: Any, back: Any, *, same_types: bool) -> Fault | None:
     change. Elsewhere it is only a conversion to the declared type, such as 0 to 0.0.
     """
     kind = type(sent)
-    if (not same_types or kind in _SCALARS or (kind in _LEAVES and kind is type(back))) and _equal(
-        sent, back
-    ):
+    if (not same_types or kind in _SCALARS or (kind in _LEAVES and kind is type(back))) and _equal(sent, back):
         return None
     if kind is not type(back):
         return Fault((), f"is of type {kind.__name__} and would come back as {type(back).__name__}")

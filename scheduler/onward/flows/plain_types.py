@@ -35,9 +35,7 @@ def _is_plain(node: Node) -> bool:
         case "model":
             return not any(map(node.get, ("custom_init", "post_init", "generic_origin", "root_model")))
         case "dict":
-            return bool(
-                node.get("keys_schema", {}).get("type") in ("str", "int") and node.get("values_schema")
-            )
+            return bool(node.get("keys_schema", {}).get("type") in ("str", "int") and node.get("values_schema"))
         case "enum":
             return "missing" not in node and all(type(one.value) in (str, int) for one in node["members"])
         case "literal":

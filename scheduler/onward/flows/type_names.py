@@ -26,9 +26,7 @@ def type_name(annotation: Any) -> str:
     if origin is Union:
         return " | ".join(sorted(set(map(type_name, arguments)), key=lambda name: (name == "None", name)))
     if origin is Literal:
-        values = (
-            f"{type(one).__name__}.{one.name}" if isinstance(one, Enum) else repr(one) for one in arguments
-        )
+        values = (f"{type(one).__name__}.{one.name}" if isinstance(one, Enum) else repr(one) for one in arguments)
         return f"Literal[{', '.join(sorted(values))}]"
     name = str(getattr(origin, "__name__", None) or getattr(origin, "__forward_arg__", origin))
     return f"{name}[{', '.join(map(type_name, arguments))}]" if arguments else name

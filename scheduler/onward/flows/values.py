@@ -91,9 +91,7 @@ class Codec(Generic[T]):
         self._read: Callable[[bytes], T] = compiled.reader.validate_json
         self._write = compiled.writer.to_json
         self._plain = compiled.plain
-        self._subclass_lists: list[Callable[[], list[type]]] = [
-            model.__subclasses__ for model in compiled.models
-        ]
+        self._subclass_lists: list[Callable[[], list[type]]] = [model.__subclasses__ for model in compiled.models]
 
     def encode(self, value: T) -> bytes:
         """Validate a value and give its stored form. Raises `InputError` if it would not come back equal."""

@@ -1,0 +1,1 @@
+"""The ledger: Onward's state in Redis, and the only code that speaks to it."""

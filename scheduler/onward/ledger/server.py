@@ -178,8 +178,7 @@ class PrivateRedis:
                 except BlockingIOError:
                     if time.monotonic() > deadline:
                         raise ConfigError(
-                            f"A Redis server (process {path.read_text()}) already uses {self.directory}. "
-                            "Stop it first."
+                            f"A Redis server (process {path.read_text()}) already uses {self.directory}. Stop it first."
                         ) from None
                     time.sleep(_POLL_INTERVAL)
             yield file.fileno()
@@ -217,6 +216,4 @@ def _make_private_directory(path: Path) -> None:
     path.mkdir(mode=0o700, exist_ok=True)
     found = path.lstat()
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
-        raise ConfigError(
-            f"{path} must be a directory that only this user can open. Remove it and try again."
-        )
+        raise ConfigError(f"{path} must be a directory that only this user can open. Remove it and try again.")

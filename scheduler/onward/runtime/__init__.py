@@ -1,0 +1,1 @@
+"""The runtime: executing steps, and the only code that speaks Celery."""

@@ -1,0 +1,5 @@
+"""`python -m onward` is the `onward` command."""
+
+from onward.cli import main
+
+main()

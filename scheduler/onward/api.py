@@ -1,0 +1,89 @@
+"""Every public name. Import them from `onward`."""
+
+from onward.client.app import App
+from onward.client.dead_letters import DeadLetter, LetterGroup
+from onward.client.report import AttemptRecord, Report, StepReport
+from onward.client.run import Run
+from onward.flows.conflicts import Conflict
+from onward.flows.context import Context, context
+from onward.flows.edges import each, gathered, maybe, needs, one_of
+from onward.flows.errors import (
+    NOTHING,
+    ConfigError,
+    DefinitionError,
+    FinalError,
+    GapError,
+    InputError,
+    KeyConflictError,
+    NotFoundError,
+    Nothing,
+    NoValueError,
+    OnwardError,
+    PolicyError,
+    RedisFullError,
+    ReplayError,
+    ResourceError,
+    StepCancelled,
+    StepError,
+    StepTimeout,
+    TransientError,
+    UnavailableError,
+    UncertainError,
+)
+from onward.flows.flow import Flow, Job
+from onward.flows.outcomes import Failure, Outcome
+from onward.flows.policy import Breaker, Limit, Retry
+from onward.flows.statuses import Kind, RunStatus, StepStatus
+from onward.flows.steps import Map, Signal, Step
+
+__all__ = [
+    "NOTHING",
+    "App",
+    "AttemptRecord",
+    "Breaker",
+    "ConfigError",
+    "Conflict",
+    "Context",
+    "DeadLetter",
+    "DefinitionError",
+    "Failure",
+    "FinalError",
+    "Flow",
+    "GapError",
+    "InputError",
+    "Job",
+    "KeyConflictError",
+    "Kind",
+    "LetterGroup",
+    "Limit",
+    "Map",
+    "NoValueError",
+    "NotFoundError",
+    "Nothing",
+    "OnwardError",
+    "Outcome",
+    "PolicyError",
+    "RedisFullError",
+    "ReplayError",
+    "Report",
+    "ResourceError",
+    "Retry",
+    "Run",
+    "RunStatus",
+    "Signal",
+    "Step",
+    "StepCancelled",
+    "StepError",
+    "StepReport",
+    "StepStatus",
+    "StepTimeout",
+    "TransientError",
+    "UnavailableError",
+    "UncertainError",
+    "context",
+    "each",
+    "gathered",
+    "maybe",
+    "needs",
+    "one_of",
+]  # fmt: skip

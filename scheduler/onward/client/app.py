@@ -1,0 +1,193 @@
+"""The app: where flows are declared, and where runs, dead letters and policy are reached."""
+
+import asyncio
+import inspect
+import os
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, cast, overload
+
+from onward.client.dead_letters import DeadLetter, DeadLetters
+from onward.client.operating import encode_input
+from onward.client.policy import LivePolicy
+from onward.client.run import Run
+from onward.client.sending import Sender
+from onward.client.waiting import Waiting
+from onward.flows.catalog import Catalog
+from onward.flows.context import Context
+from onward.flows.errors import DefinitionError, NotFoundError
+from onward.flows.flow import Flow, Graph, JobDecorator, make_job
+from onward.flows.names import Duration, checked_name, nearest
+from onward.flows.plan import Plan
+from onward.flows.policy import FlowOptions, Retry, StepOptions
+from onward.flows.statuses import Kind
+from onward.flows.submitting import Options, Priority
+from onward.ledger import config, fleet
+from onward.runtime.host import Host
+
+if TYPE_CHECKING:
+    from celery import Celery
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+Hook = TypeVar("Hook", bound=Callable[[], Any])
+Around = TypeVar("Around", bound=Callable[[Context], AbstractContextManager[Any]])
+Rule = TypeVar("Rule", bound=Callable[[BaseException], Kind | None])
+OnLetter = TypeVar("OnLetter", bound=Callable[[DeadLetter], Any])
+
+LETTER_JOB = "on_dead_letter"
+
+
+class App:
+    """A set of flows and jobs on one Redis. Its name prefixes every key and queue.
+
+    Without `url` it uses `ONWARD_REDIS_URL`, else the server of `onward dev`. Making one connects to nothing.
+    Submitters and workers both import the `include` modules before first use.
+    """
+
+    def __init__(self, name: str, url: str | None = None, include: Iterable[str] = ()) -> None:
+        self.name = name
+        self.host = Host(Catalog(name, include), url)
+        self.sender = Sender(self)
+        self.waiting = Waiting(self.host)
+        self.dead_letters = DeadLetters(self)
+        self.policy = LivePolicy(self.host, self.plans)
+
+    @overload
+    def flow(
+        self, name: str, *, input: type[In], output: type[Out], **options: Unpack[FlowOptions]
+    ) -> Flow[In, Out]: ...
+    @overload
+    def flow(self, name: str, *, input: Any, output: Any, **options: Unpack[FlowOptions]) -> Flow[Any, Any]: ...
+    def flow(self, name: str, *, input: Any, output: Any, **options: Unpack[FlowOptions]) -> Flow[Any, Any]:
+        """Declare a flow. `fail_fast` cancels the other branches once the run is bound to fail."""
+        flow: Flow[Any, Any] = Flow(Graph(self.sender, name), input, output, options)
+        self.host.catalog.add(flow.graph)
+        return flow
+
+    def job(self, *misuse: None, **options: Unpack[StepOptions]) -> JobDecorator:
+        """Declare a job: a flow of one step, with any typed parameters."""
+        if misuse:
+            raise DefinitionError("write @app.job() with its parentheses, and its options by name")
+
+        def decorate(fn: Callable[..., Any]) -> object:
+            job = make_job(self.sender, fn, options)
+            self.host.catalog.add(job.graph)
+            return job
+
+        return cast(JobDecorator, decorate)
+
+    def classify(self, rule: Rule) -> Rule:
+        """Add a rule for all steps: a function from an exception to its `Kind`, or `None` to pass."""
+        self.host.catalog.rules.append(rule)
+        return rule
+
+    def on_worker_start(self, hook: Hook) -> Hook:
+        """Call a sync or async function in each worker process before it takes work."""
+        self.host.catalog.on_start.append(hook)
+        return hook
+
+    def on_worker_stop(self, hook: Hook) -> Hook:
+        """Call a sync or async function in each worker process as it exits in good order."""
+        self.host.catalog.on_stop.append(hook)
+        return hook
+
+    def around_attempt(self, hook: Around) -> Around:
+        """Enter `hook(context)`, a context manager, around each call of a handler. It sees its exception."""
+        self.host.catalog.around.append(hook)
+        return hook
+
+    def on_dead_letter(self, callback: OnLetter) -> OnLetter:
+        """Call a sync or async function for each new dead letter: at least once, on a worker, with retries."""
+
+        async def notify(letter_id: str) -> None:
+            try:
+                letter = await asyncio.to_thread(self.dead_letters.get, letter_id)
+            except NotFoundError:
+                return  # somebody has dealt with it already
+            is_async = inspect.iscoroutinefunction(callback)
+            await (callback(letter) if is_async else asyncio.to_thread(callback, letter))
+
+        self.job(name=LETTER_JOB, retry=Retry(5, on=Exception))(notify)
+        return callback
+
+    def load(self) -> None:
+        """Import the `include` modules and check every flow. First use does this by itself."""
+        self.host.catalog.load()
+
+    def plans(self) -> dict[str, Plan]:
+        """Every flow that this process has the code of, or that a worker has registered."""
+        self.load()
+        own = {name: graph.compile() for name, graph in self.host.catalog.graphs.items()}
+        return dict(sorted((self.host.ledger.current_plans() | own).items()))
+
+    def plan(self, name: str) -> Plan:
+        """One flow, from this process's code or else as a worker registered it."""
+        self.host.catalog.import_modules()
+        graph = self.host.catalog.graphs.get(name)
+        plan = graph.plan if graph else self.host.ledger.current_plan(name) if name.isprintable() else None
+        if plan is None:
+            hint = nearest(name, self.plans()) or "; start a worker once, which registers its flows"
+            raise NotFoundError(f"app {self.name!r} has no flow or job {name!r}{hint}")
+        return plan
+
+    def submit(
+        self,
+        name: str,
+        input: object = None,
+        *,
+        key: str | None = None,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        priority: Priority = "normal",
+    ) -> Run[Any]:
+        """Submit by name, with none of the workers' code. A job's input is a mapping of its arguments."""
+        plan = self.plan(name)
+        return self.sender.send(plan, self.encode_input(plan, input), Options.checked(key, delay, at, priority))
+
+    def encode_input(self, plan: Plan, value: object) -> bytes:
+        """A run's input as it is stored: checked by its schema, and by its type if this process has the code."""
+        data, graph = encode_input(plan, value), self.host.catalog.graphs.get(plan.name)
+        return graph.input_codec.normalise(data) if graph else data
+
+    def run(self, id: str) -> Run[Any]:
+        """The handle of a run."""
+        self.host.catalog.import_modules()
+        return Run(self, id)
+
+    @cached_property
+    def celery(self) -> "Celery":
+        """The ordinary Celery app that moves the work."""
+        from onward.runtime.celery_app import make_celery
+
+        return make_celery(self.host)
+
+    def serve(
+        self,
+        *,
+        queues: Sequence[str] | None = None,
+        processes: int | None = None,
+        pool: Literal["prefork", "async"] = "prefork",
+        log_level: str = "WARNING",
+    ) -> int:
+        """Run a worker in this process until it is told to stop, as `onward worker` does. Gives its exit code."""
+        from onward.runtime.worker import Worker
+
+        for queue in queues or ():
+            checked_name(queue, "a queue")
+        self.announce()
+        return Worker(self.host, self.celery, queues, processes or os.cpu_count() or 1, pool).run(log_level)
+
+    def announce(self) -> None:
+        """Make this process's flows, policy file and retention the current ones, as a starting worker does."""
+        self.load()
+        ledger, settings, graphs = self.host.ledger, self.host.settings, self.host.catalog.graphs
+        fleet.check_server(ledger)
+        self.policy.deploy_file()
+        for graph in graphs.values():
+            ledger.register(graph.plan, "current")
+        letter_job = graphs[LETTER_JOB].plan.digest if LETTER_JOB in graphs else None
+        config.write_worker_settings(ledger, settings.keep_completed, settings.keep_other, letter_job)
+        self.host.follow_policy()

@@ -1,0 +1,127 @@
+"""What a caller can do to a run besides waiting for it: replay, signal and rule."""
+
+import getpass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from onward.coordinator import interventions
+from onward.coordinator.decision import Decision
+from onward.flows.errors import NOTHING, InputError, NotFoundError, ReplayError
+from onward.flows.names import nearest
+from onward.flows.plan import Plan
+from onward.flows.schemas import encode_by_schema
+from onward.ledger import runs
+from onward.runtime import decisions
+from onward.runtime.host import Host
+
+CONFLICT = "conflict:"
+
+
+def operator(by: str | None) -> str:
+    """Who is recorded as having acted."""
+    try:
+        return (by or getpass.getuser())[:200]
+    except (OSError, KeyError):
+        return ""
+
+
+def encode_input(plan: Plan, value: object) -> bytes:
+    """A run's input, checked against the stored schema. A job with one parameter also takes the bare value."""
+    label, schema = f"the input of {plan.name}", plan.schemas[""]
+    if plan.parameters is None:
+        return encode_by_schema(schema, value, label)
+    if len(plan.parameters) == 1 and not (isinstance(value, Mapping) and value.keys() == {*plan.parameters}):
+        takes_none = value == {} and not schema.get("required")
+        value = value if takes_none else {plan.parameters[0]: value}
+    return encode_by_schema(schema, {} if value is None else value, label)
+
+
+@dataclass(frozen=True)
+class ReplayWish:
+    """How to replay. `resolve` has, for each uncertain write, its value or `NOTHING`."""
+
+    from_step: str | None = None
+    input: object = NOTHING
+    resolve: Mapping[str, object] = field(default_factory=dict)
+    by: str | None = None
+    dry_run: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it asks only for what failed."""
+        return self.from_step is None and self.input is NOTHING and not self.resolve
+
+    def apply(self, host: Host, decision: Decision) -> list[str]:
+        """Replay one run. Gives the steps that will run again."""
+        plan = decisions.todays_plan(host, decision.plan.name) or decision.plan
+        data = None if self.input is NOTHING else encode_input(plan, self.input)
+        resolved = {name: _receipt(plan, name, value) for name, value in self.resolve.items()}
+        return decisions.replay(
+            decision, plan, from_step=self.from_step, data=data, resolved=resolved, by=operator(self.by)
+        )
+
+
+def _receipt(plan: Plan, name: str, value: object) -> bytes | None:
+    step = plan.by_name.get(name.partition("[")[0])
+    if step is None or not step.effect:
+        writes = [step.name for step in plan.steps if step.effect]
+        raise ReplayError(f"flow {plan.name!r} has no write {name!r}{nearest(name, writes)}")
+    return None if value is NOTHING else encode_by_schema(plan.schemas[step.name], value, f"the value of {name}")
+
+
+def replay(host: Host, run_id: str, wish: ReplayWish, letter: str | None = None) -> list[str]:
+    """Replay a run, then the runs above it. With `letter`, only while that letter is open."""
+    parent = ""
+
+    def change(decision: Decision) -> list[str]:
+        nonlocal parent
+        head = decision.head
+        being_replayed = head.replays and not head.ended and wish.is_plain
+        if being_replayed or (letter and letter not in head.letters.values()):
+            return []
+        parent = head.parent.partition("|")[0]
+        if parent and not runs.read_run(host.ledger, parent).head.settled:
+            raise ReplayError(f"run {run_id} is a child of {parent}, which has not settled; wait for that first")
+        return wish.apply(host, decision)
+
+    steps = decisions.intervene(host, run_id, change, dry_run=wish.dry_run)
+    if steps and parent and not wish.dry_run:
+        step = runs.read_run(host.ledger, run_id).head.parent.split("|")[1]
+        replay(host, parent, ReplayWish(from_step=step, by=wish.by))
+    return steps
+
+
+def signal(host: Host, run_id: str, name: str, value: Any, by: str | None) -> bool:
+    """Deliver a signal, or a ruling on a conflict. False if one had counted already."""
+    plan = runs.read_run(host.ledger, run_id).plan
+    if name.startswith(CONFLICT):
+        return _rule(host, run_id, name.removeprefix(CONFLICT), value, by)
+    if name not in plan.signals:
+        raise NotFoundError(f"flow {plan.name!r} has no signal {name!r}{nearest(name, plan.signals)}")
+    graph = host.catalog.graphs.get(plan.name)
+    node = graph and graph.nodes.get(name)
+    if node and node.codec.type_name == plan.by_name[name].type:
+        data = node.codec.encode(value)
+    else:
+        data = encode_by_schema(plan.schemas[name], value, f"the signal {name}")
+    return decisions.intervene(
+        host, run_id, lambda run: interventions.deliver(run, run.plan.by_name[name], data, operator(by))
+    )
+
+
+def _rule(host: Host, run_id: str, claim: str, choice: Any, by: str | None) -> bool:
+    ruling = encode_by_schema({"type": ["string", "object"]}, choice, f"the ruling on {claim}")
+
+    def change(decision: Decision) -> bool:
+        disputes = decision.run.disputes
+        if claim not in disputes:
+            if claim in runs.read_rulings(host.ledger, run_id):
+                return False
+            raise NotFoundError(f"run {run_id} has no conflict on {claim!r}{nearest(claim, disputes)}")
+        known = [candidate["artifact_id"] for candidate in disputes[claim].conflict["candidates"]]
+        if isinstance(choice, str) and choice not in known:
+            raise InputError(f"{choice!r} is not evidence in the conflict on {claim!r}; choose among {known}")
+        return interventions.rule(decision, claim, ruling, operator(by))
+
+    return decisions.intervene(host, run_id, change)

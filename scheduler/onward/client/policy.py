@@ -1,0 +1,203 @@
+"""Live policy. Code gives the defaults, the policy file overrides them, and `set` overrides both."""
+
+import hashlib
+import tomllib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from onward.client.operating import operator
+from onward.client.report import moment
+from onward.coordinator import overrides
+from onward.flows.errors import PolicyError
+from onward.flows.names import nearest
+from onward.flows.plan import Plan
+from onward.ledger import config
+from onward.ledger.config import Config, Layer
+from onward.ledger.records import to_json
+from onward.runtime.host import STANDARD_QUEUES, Host
+
+DEFAULT_FILE = Path("config/policy.toml")
+Scope = Literal["queue", "flow", "step"]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One value in force. `source` is "code", "file" or "live"."""
+
+    target: str
+    key: str
+    value: Any
+    source: str
+
+
+@dataclass(frozen=True)
+class PolicyChange:
+    """One entry of the history."""
+
+    at: datetime
+    action: str
+    by: str
+    settings: dict[str, Any]
+
+
+def read_policy_file(path: Path) -> Layer:
+    """Tables are `[flow]` and `[flow.step]`. Raises `PolicyError` with the file, and the line if it has one."""
+    try:
+        document = tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise PolicyError(f"{path}: {getattr(error, 'strerror', error)}") from None
+    except UnicodeError:
+        raise PolicyError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    layer: Layer = {}
+    for flow, table in document.items():
+        if not isinstance(table, dict):
+            raise PolicyError(f"{path}: {flow} stands outside a table; put it under [FLOW] or [FLOW.STEP]")
+        for key, value in table.items():
+            target, settings = (f"{flow}.{key}", value) if isinstance(value, dict) else (flow, {key: value})
+            layer.setdefault(target, {}).update(settings)
+    return layer
+
+
+class LivePolicy:
+    """An app's policy: `app.policy`. Every worker follows a change within a second."""
+
+    def __init__(self, host: Host, known_plans: Callable[[], dict[str, Plan]]) -> None:
+        self._host, self._known_plans = host, known_plans
+
+    def show(self, target: str | None = None) -> list[Setting]:
+        """Each value in force and where it comes from: for one flow or step, or for all."""
+        plans, policy = self._known_plans(), self._host.follow_policy()
+        flow, step = overrides.locate(plans, target) if target else (None, None)
+        return [
+            setting
+            for plan in ([flow] if flow else plans.values())
+            for setting in _settings(policy.applied_to(plan), policy.config)
+            if step is None or setting.target == f"{plan.name}.{step.name}"
+        ]
+
+    def set(self, target: str, /, *, by: str | None = None, **settings: object) -> None:
+        """Change settings of "FLOW" or "FLOW.STEP". A bad change is refused whole."""
+        if not settings:
+            raise PolicyError("give at least one setting, as in max_retries=2")
+        changes = overrides.checked(self._known_plans(), {target: settings})
+
+        def change(stored: Config) -> None:
+            for path, values in changes.items():
+                stored.live.setdefault(path, {}).update(values)
+
+        self._change(change, "set", changes, by)
+
+    def unset(self, target: str, /, *keys: str, by: str | None = None) -> None:
+        """Take back some of a target's live settings, or all of them."""
+        plans, live = self._known_plans(), self._host.follow_policy().config.live
+        try:
+            plan, step = overrides.locate(plans, target)
+            own = live.get(overrides.reach(plans, plan, step, "")[0], {})
+            paths = {key: overrides.reach(plans, plan, step, key) for key in keys or own}
+        except PolicyError:
+            if target not in live:
+                raise
+            paths = {key: [target] for key in keys or live[target]}  # a step that the code no longer has
+        for key, found in paths.items():
+            if not any(key in live.get(path, {}) for path in found):
+                raise PolicyError(f"{target} has no live setting {key!r}{nearest(key, live.get(found[0], ()))}")
+
+        def change(stored: Config) -> None:
+            for key, found in paths.items():
+                for path in found:
+                    stored.live.get(path, {}).pop(key, None)
+            stored.live = {path: values for path, values in stored.live.items() if values}
+
+        self._change(change, "unset", {target: list(paths)}, by)
+
+    def apply(self, path: str | Path, *, by: str | None = None) -> None:
+        """Make a file the policy file in force, in place of the last one. Live settings stay above it."""
+        layer = self._checked_file(Path(path))
+        self._change(lambda stored: setattr(stored, "file", layer), f"apply {Path(path).name}", layer, by)
+
+    def deploy_file(self) -> None:
+        """As a worker starts: apply its policy file, unless it is the one that the last worker brought."""
+        chosen = self._host.settings.policy_file
+        path = chosen or DEFAULT_FILE
+        if not chosen and not path.exists():
+            return
+        layer = self._checked_file(path)
+        digest = hashlib.blake2b(to_json(layer), digest_size=8).hexdigest()
+
+        def change(stored: Config) -> None:
+            stored.file, stored.deployed_file = layer, digest
+
+        if self._host.follow_policy().config.deployed_file != digest:
+            self._change(change, f"apply {path.name}", layer, "a starting worker")
+
+    def history(self, limit: int = 50) -> list[PolicyChange]:
+        """The latest changes, newest first."""
+        return [PolicyChange(moment(at), **change) for at, change in config.read_history(self._host.ledger, limit)]
+
+    def pause(self, scope: Scope, name: str, *, by: str | None = None) -> None:
+        """Start nothing more of a queue, a flow or a "FLOW.STEP". What is running finishes."""
+        key = self._pause_key(scope, name)
+        self._change(lambda stored: stored.paused.update({key: True}), "pause", {scope: name}, by)
+
+    def resume(self, scope: Scope, name: str, *, by: str | None = None) -> None:
+        """Let what was paused go on."""
+        key = f"{scope}:{name}" if f"{scope}:{name}" in self.paused() else self._pause_key(scope, name)
+        self._change(lambda stored: stored.paused.pop(key, None), "resume", {scope: name}, by, resumed=key)
+
+    def paused(self) -> list[str]:
+        """What is paused, as "queue:NAME", "flow:NAME" and "step:FLOW.STEP"."""
+        return sorted(self._host.follow_policy().config.paused)
+
+    def _pause_key(self, scope: Scope, name: str) -> str:
+        plans, policy = self._known_plans(), self._host.follow_policy()
+        known = {
+            "queue": {
+                *STANDARD_QUEUES,
+                *(queue for plan in plans.values() for queue in policy.applied_to(plan).queues),
+            },
+            "flow": set(plans),
+            "step": {f"{plan.name}.{step.name}" for plan in plans.values() for step in plan.steps},
+        }
+        if scope not in known:
+            raise PolicyError(f"{scope!r} cannot be paused; say 'queue', 'flow' or 'step'")
+        if name not in known[scope]:
+            raise PolicyError(f"there is no {scope} {name!r}{nearest(name, known[scope])}")
+        return f"{scope}:{name}"
+
+    def _checked_file(self, path: Path) -> Layer:
+        layer = read_policy_file(path)
+        try:
+            return overrides.checked(self._known_plans(), layer)
+        except PolicyError as error:
+            raise PolicyError(f"{path}: {error}") from None
+
+    def _change(
+        self,
+        change: Callable[[Config], object],
+        action: str,
+        settings: dict[str, Any],
+        by: str | None,
+        resumed: str | None = None,
+    ) -> None:
+        record = {"action": action, "by": operator(by), "settings": settings}
+        while True:
+            stored = config.read_config(self._host.ledger)
+            before = stored.overrides
+            change(stored)
+            if stored.overrides != before:
+                overrides.check_together(self._known_plans(), stored.overrides)
+            if config.write_config(self._host.ledger, stored, record, resumed):
+                return
+
+
+def _settings(plan: Plan, stored: Config) -> Iterator[Setting]:
+    for step in plan.steps if plan.parameters is not None else (None, *plan.steps):
+        target = f"{plan.name}.{step.name}" if step else plan.name
+        for key, value in overrides.settings_of(plan, step).items():
+            layers = (
+                name for name, layer in (("live", stored.live), ("file", stored.file)) if key in layer.get(target, {})
+            )
+            yield Setting(target, key, value, next(layers, "code"))

@@ -1,0 +1,263 @@
+"""How a run stands, as a caller sees it."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+from onward.coordinator import gate
+from onward.coordinator.admission import LATE
+from onward.coordinator.decision import implied_entry
+from onward.coordinator.state import Entry, Phase, Tally, Unit
+from onward.flows.conflicts import Conflict, ConflictKind
+from onward.flows.errors import NoValueError
+from onward.flows.outcomes import Failure, Outcome
+from onward.flows.plan import StepPlan
+from onward.flows.statuses import Kind, RunStatus, StepStatus
+from onward.ledger import fleet, runs
+from onward.ledger.holds import WorkerInfo
+from onward.runtime.host import Host
+from onward.runtime.outcomes import item_outcomes
+from onward.runtime.situation import attempt_id
+
+T_co = TypeVar("T_co", covariant=True)
+
+_WITHOUT_RESULT = frozenset({RunStatus.FAILED, RunStatus.CANCELLED})
+
+
+def moment(ms: int) -> datetime:
+    """A time on Redis's clock."""
+    return datetime.fromtimestamp(ms / 1000, UTC)
+
+
+@dataclass(frozen=True)
+class AttemptRecord:
+    """One call of a handler. `decision` is the coordinator's, in words; `read` has the inputs' versions."""
+
+    id: str
+    role: str
+    worker: str
+    started: datetime
+    seconds: float | None
+    decision: str
+    error: Failure | None
+    read: Mapping[str, int]
+
+
+class StepReport:
+    """One step of a report."""
+
+    def __init__(self, report: "Report[Any]", step: StepPlan) -> None:
+        self._report, self.plan = report, step
+        self.name = step.name
+        self.unit: Unit = report.snapshot.unit(step)
+
+    @property
+    def status(self) -> StepStatus:
+        """Where the step stands."""
+        return self.unit.status
+
+    @property
+    def trusted(self) -> bool:
+        """Whether it is a primary success whose inputs were all present and trusted."""
+        return self.unit.trusted
+
+    @property
+    def attempts(self) -> int:
+        """How often its primary handler was called and charged, since the last replay."""
+        return self.unit.attempts
+
+    @property
+    def error(self) -> Failure | None:
+        """Its latest failure, with the traceback; `None` after a success of its own."""
+        error = self.unit.error
+        if error is None or not error.id or self.plan.is_map:
+            return error
+        logged = (attempt.error for attempt in self.history() if attempt.error and attempt.error.id == error.id)
+        return replace(error, traceback=next(logged, error).traceback)
+
+    @property
+    def has_value(self) -> bool:
+        """Whether `value` can be read: its own, a draft or a default."""
+        return self.unit.has_value and not self.unit.gap if self.plan.is_map else self.unit.has_value
+
+    @cached_property
+    def value(self) -> Any:
+        """The step's value; for a map, the list of its items' values. Raises `NoValueError` if there is none."""
+        if not self.has_value:
+            hint = "; read .items() for those it has" if self.plan.is_map else ""
+            raise NoValueError(f"step {self.name} is {self.status} and has no value{hint}")
+        if self.plan.is_map:
+            return [item.value for item in self.items()]
+        return self._decode(self._report.snapshot.field(f"v:{self.name}"))
+
+    @property
+    def counts(self) -> Tally:
+        """A map's counts of items."""
+        return self._report.snapshot.state.tallies.get(self.name) or Tally()
+
+    def items(self, start: int = 0, stop: int | None = None) -> list[Outcome[Any]]:
+        """The outcomes of a map's items, as they stand now."""
+        snapshot, indexes = self._report.snapshot, range(self.counts.total)[start:stop]
+        cut = (self.unit.error or LATE) if self.unit.closed else None
+        return list(item_outcomes(snapshot.ledger, snapshot.id, self.plan, indexes, self._decode, cut))
+
+    def history(self, item: int | None = None) -> list[AttemptRecord]:
+        """The step's or one item's attempts: the first 5 and the latest 15."""
+        snapshot, unit = self._report.snapshot, self.unit
+        if item is not None:
+            unit = next(runs.read_items(snapshot.ledger, snapshot.id, self.plan, range(item, item + 1))).unit
+        entries = runs.read_history(snapshot.ledger, snapshot.id, self.name, item) if unit.logged else []
+        if unit.phase is Phase.RUNNING:
+            entries.append(Entry(unit.logged, unit.role, unit.worker, unit.started, -1, "running"))
+        elif not unit.logged and unit.started and unit.answered:
+            entries.append(implied_entry(unit))
+        ref = "|".join(str(part) for part in (snapshot.id, self.name, item) if part is not None)
+        return [
+            AttemptRecord(
+                attempt_id(ref, entry.number),
+                entry.role,
+                entry.worker,
+                moment(entry.started),
+                None if entry.took < 0 else entry.took / 1000,
+                entry.decision,
+                entry.error,
+                {name: entry.read.get(name, 1) for name in self.plan.sources},
+            )
+            for entry in entries
+        ]
+
+    @property
+    def waiting(self) -> str | None:
+        """Why the step is held up, in words, if it is."""
+        unit, report = self.unit, self._report
+        if unit.phase is Phase.LIMITED:
+            return "waits for its limit"
+        if unit.phase not in (Phase.READY, Phase.OPEN):
+            return (unit.phase and unit.reason) or None
+        if (start := report.snapshot.head.start_at) > report.snapshot.now:
+            return f"starts at {moment(start):%Y-%m-%d %H:%M:%S} UTC"
+        policy = report.host.follow_policy()
+        queue = policy.applied_to(report.snapshot.plan).by_name[self.name].handlers[unit.role].queue
+        for scope in (f"queue:{queue}", f"flow:{report.flow}", f"step:{report.flow}.{self.name}"):
+            if scope in policy.config.paused:
+                return f"the {scope.replace(':', ' ')} is paused"
+        if not any(queue in worker.queues for worker in report.workers):
+            return f"no worker serves the queue {queue}"
+        return unit.reason or None
+
+    @property
+    def _decode(self) -> Callable[[bytes], Any]:
+        """By the step's type if this process has its code and it has not changed; else as plain JSON."""
+        graph = self._report.host.catalog.graphs.get(self._report.flow)
+        node = graph and graph.nodes.get(self.name)
+        return node.codec.decode if node and node.codec.type_name == self.plan.type else json.loads
+
+    def __repr__(self) -> str:
+        return f"StepReport({self.name}, {self.status}, attempts={self.attempts}, error={self.unit.error})"
+
+
+class _Steps(Mapping[str, StepReport]):
+    def __init__(self, report: "Report[Any]") -> None:
+        self._report, self._plans = report, report.snapshot.plan.by_name
+
+    def __getitem__(self, name: str) -> StepReport:
+        return StepReport(self._report, self._plans[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._plans)
+
+    def __len__(self) -> int:
+        return len(self._plans)
+
+
+class Report(Generic[T_co]):
+    """A run at one moment. Large values, items and histories are fetched when they are read."""
+
+    def __init__(self, host: Host, snapshot: runs.Snapshot) -> None:
+        self.host, self.snapshot = host, snapshot
+        self.run_id = snapshot.id
+        self.status: RunStatus = snapshot.head.status
+
+    @property
+    def flow(self) -> str:
+        """The name of the flow or job."""
+        return self.snapshot.plan.name
+
+    @property
+    def ended(self) -> bool:
+        """Whether the main path has ended."""
+        return self.snapshot.head.ended
+
+    @property
+    def settled(self) -> bool:
+        """Whether its compensators and undos have ended too."""
+        return self.snapshot.head.settled
+
+    @property
+    def steps(self) -> Mapping[str, StepReport]:
+        """The steps by name, in dependency order."""
+        return _Steps(self)
+
+    @cached_property
+    def _result(self) -> StepReport | None:
+        if not self.snapshot.head.ended or self.status in _WITHOUT_RESULT:
+            return None
+        plan = self.snapshot.plan
+        return StepReport(self, plan.by_name[plan.result])
+
+    @property
+    def has_value(self) -> bool:
+        """Whether the run has a result."""
+        return self._result is not None and self._result.has_value
+
+    @property
+    def value(self) -> T_co:
+        """The result. Raises `NoValueError`, with the reason, if there is none."""
+        if self._result is None or not self._result.has_value:
+            units = self.snapshot.state.units
+            causes = [f"{name} ({units[name].error})" if name in units else name for name in self.blockers]
+            raise NoValueError(
+                f"run {self.run_id} is {self.status} and has no value{': ' * bool(causes)}{', '.join(causes)}"
+            )
+        return self._result.value  # type: ignore[no-any-return]
+
+    @property
+    def trusted(self) -> bool:
+        """Whether the result is a primary success on inputs that were all present and trusted."""
+        return self._result is not None and self._result.trusted and not self.conflicts
+
+    @property
+    def gaps(self) -> list[str]:
+        """The steps that were skipped, blocked or late, lost items, or left a draft unrepaired."""
+        return gate.gaps(self.snapshot.state)
+
+    @property
+    def faults(self) -> list[str]:
+        """The gaps that come from a fault, as opposed to a source that had no answer."""
+        units = self.snapshot.state.units
+        return [name for name in self.gaps if not (error := units[name].error) or error.kind is not Kind.GAP]
+
+    @property
+    def blockers(self) -> list[str]:
+        """What fails the run: step names, and "conflict:CLAIM" for a conflict that nobody settled."""
+        return gate.blockers(self.snapshot.state)
+
+    @property
+    def conflicts(self) -> list[Conflict]:
+        """The conflicts that are open, or were kept."""
+        disputes = self.snapshot.state.disputes if self.snapshot.head.conflicted else {}
+        return [
+            Conflict(claim, ConflictKind(one.conflict["kind"]), one.kept, tuple(one.conflict["candidates"]))
+            for claim, one in sorted(disputes.items())
+        ]
+
+    @cached_property
+    def workers(self) -> list[WorkerInfo]:
+        """The app's live workers."""
+        return fleet.live_workers(self.snapshot.ledger)
+
+    def __repr__(self) -> str:
+        return f"Report({self.flow} {self.run_id}, {self.status}, gaps={self.gaps}, blockers={self.blockers})"

@@ -1,0 +1,90 @@
+"""A handle on one run."""
+
+from collections.abc import Generator, Mapping
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+
+from onward.client import operating
+from onward.client.report import Report
+from onward.flows.errors import NOTHING
+from onward.flows.names import Duration
+from onward.ledger import runs
+from onward.runtime import decisions
+from onward.runtime.host import Host
+
+if TYPE_CHECKING:
+    from onward.client.app import App
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Run(Generic[T_co]):
+    """A run that was accepted. `await run` waits for it, as `wait()` does."""
+
+    __slots__ = ("_app", "id")
+
+    def __init__(self, app: "App", run_id: str) -> None:
+        self._app = app
+        self.id = run_id
+
+    def report(self) -> Report[T_co]:
+        """How the run stands now."""
+        host = self._app.host
+        return Report(host, runs.read_run(host.ledger, self.id))
+
+    def wait(self, timeout: Duration | None = None, settled: bool = False) -> Report[T_co]:
+        """The report once the main path has ended; with `settled`, once compensators and undos have too.
+
+        Raises `TimeoutError` when `timeout` is up. The run goes on.
+        """
+        return Report(self._app.host, self._app.waiting.wait(self.id, timeout, settled))
+
+    async def await_(self, timeout: Duration | None = None, settled: bool = False) -> Report[T_co]:
+        """`wait` for async code."""
+        return Report(self._app.host, await self._app.waiting.await_(self.id, timeout, settled))
+
+    def __await__(self) -> Generator[Any, None, Report[T_co]]:
+        return self.await_().__await__()
+
+    def cancel(self) -> bool:
+        """Stop the run and undo its writes. False if it had ended, or was cancelled already."""
+        if decisions.cancel(self._current(), self.id):
+            return True
+        self.report()  # tells a run that is unknown from one that has ended
+        return False
+
+    def replay(
+        self,
+        *,
+        from_step: str | None = None,
+        input: object = NOTHING,
+        resolve: Mapping[str, object] | None = None,
+        by: str | None = None,
+    ) -> Self:
+        """Run again what failed and what lies downstream, on today's code. A double replay runs once.
+
+        `from_step` also reruns that step, and `input` replaces the run's input. `resolve` says of each
+        uncertain write whether it happened: its value, or `NOTHING`.
+        """
+        operating.replay(self._current(), self.id, operating.ReplayWish(from_step, input, resolve or {}, by))
+        return self
+
+    def would_replay(self, *, from_step: str | None = None) -> list[str]:
+        """The steps that `replay` would run again. Changes nothing."""
+        return operating.replay(self._current(), self.id, operating.ReplayWish(from_step, dry_run=True))
+
+    def signal(self, name: str, value: object = None, *, by: str | None = None) -> bool:
+        """Deliver a signal's value, or under "conflict:CLAIM" a ruling. False if one had counted already."""
+        return operating.signal(self._current(), self.id, name, value, by)
+
+    def _current(self) -> Host:
+        self._app.host.follow_policy()
+        return self._app.host
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Run) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __repr__(self) -> str:
+        return f"Run({self.id!r})"

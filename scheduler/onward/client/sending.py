@@ -1,0 +1,106 @@
+"""Submitting: the `Submitter` that an app gives its flows."""
+
+import asyncio
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from onward.client.run import Run
+from onward.flows.errors import InputError, KeyConflictError, NotFoundError, OnwardError
+from onward.flows.plan import Plan
+from onward.flows.submitting import Options
+from onward.flows.values import canonical_digest
+from onward.ledger import fleet, runs
+from onward.ledger.submission import Submission, run_for_key
+
+if TYPE_CHECKING:
+    from onward.client.app import App
+
+RUNS_A_CALL = 500
+BYTES_A_CALL = 4 << 20
+
+
+class Sender:
+    """Stores runs, and gives their handles."""
+
+    def __init__(self, app: "App") -> None:
+        self._app, self._host = app, app.host
+        self._server_checked = False
+        self.trace: Callable[[], Mapping[str, str]] | None = None
+        """Gives the headers that tie a run to the request that submits it."""
+
+    def load(self) -> None:
+        self._host.catalog.load()
+
+    def _submission(self, plan: Plan, inputs: Sequence[tuple[bytes, str | None]], options: Options) -> Submission:
+        return Submission(self._host.ledger, plan, inputs, options, self.trace() if self.trace else None)
+
+    def _store(self, submission: Submission) -> list[str]:
+        if not self._server_checked:
+            fleet.check_server(self._host.ledger)
+            self._server_checked = True
+        try:
+            return submission.send()
+        except KeyConflictError:
+            if len(submission.inputs) == 1 and (same := self._same_run(submission.plan, *submission.inputs[0])):
+                return [same]
+            raise
+
+    def _same_run(self, plan: Plan, data: bytes, key: str | None) -> str | None:
+        """The key's run, if its input differs from `data` only in spelling, such as a default left out."""
+        ledger, graph = self._host.ledger, self._host.catalog.graphs.get(plan.name)
+        run_id = run_for_key(ledger, plan.name, key or "")
+        decode = graph.input_codec.decode if graph else json.loads
+        try:
+            return run_id if run_id and decode(runs.read_run(ledger, run_id).field("input")) == decode(data) else None
+        except (NotFoundError, InputError):
+            return None
+
+    def send(self, plan: Plan, data: bytes, options: Options) -> Run[Any]:
+        return Run(self._app, self._store(self._submission(plan, ((data, options.key),), options))[0])
+
+    async def asend(self, plan: Plan, data: bytes, options: Options) -> Run[Any]:
+        submission = self._submission(plan, ((data, options.key),), options)
+        if self._server_checked:
+            replies = await self._app.waiting.batchers.call(self._host.ledger.link, submission.commands)
+            if replies[0] == []:
+                return Run(self._app, submission.accept(replies)[0])
+        return Run(self._app, (await asyncio.to_thread(self._store, submission))[0])
+
+    def send_many(self, plan: Plan, inputs: Sequence[tuple[bytes, str | None]], options: Options) -> list[Run[Any]]:
+        firsts = _first_of_each_key(inputs)
+        distinct = sorted(set(firsts))
+        ids: dict[int, str] = {}
+        for batch in _batches(distinct, inputs):
+            try:
+                stored = self._store(self._submission(plan, [inputs[index] for index in batch], options))
+            except OnwardError as error:
+                raise type(error)(
+                    f"{error} (the first {batch[0]} inputs were submitted; with key=, submitting all again is safe)"
+                ) from None
+            ids.update(zip(batch, stored, strict=True))
+        return [Run(self._app, ids[first]) for first in firsts]
+
+
+def _first_of_each_key(inputs: Sequence[tuple[bytes, str | None]]) -> list[int]:
+    """For each input, the position of the first one with its key."""
+    seen: dict[str, int] = {}
+    firsts = []
+    for index, (data, key) in enumerate(inputs):
+        first = index if key is None else seen.setdefault(key, index)
+        if first != index and canonical_digest(inputs[first][0]) != canonical_digest(data):
+            raise KeyConflictError(f"inputs {first} and {index} differ and have the key {key!r}; nothing was submitted")
+        firsts.append(first)
+    return firsts
+
+
+def _batches(positions: list[int], inputs: Sequence[tuple[bytes, str | None]]) -> list[list[int]]:
+    batches: list[list[int]] = []
+    size = BYTES_A_CALL
+    for index in positions:
+        if size >= BYTES_A_CALL or len(batches[-1]) == RUNS_A_CALL:
+            batches.append([])
+            size = 0
+        batches[-1].append(index)
+        size += len(inputs[index][0])
+    return batches

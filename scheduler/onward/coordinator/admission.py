@@ -1,0 +1,102 @@
+"""Whether a handler can be called on its inputs as they stand."""
+
+from collections.abc import Iterable, Mapping
+from enum import Enum
+
+from msgspec.structs import replace
+
+from onward.coordinator.ladder import Spot, conclude
+from onward.coordinator.state import Move, Phase, Unit
+from onward.flows.outcomes import Failure
+from onward.flows.plan import EdgePlan, Mode, StepPlan
+from onward.flows.statuses import Kind, StepStatus
+
+LATE = Failure(Kind.TIMEOUT, "DeadlinePassed", "no answer before the deadline")
+
+
+class Verdict(Enum):
+    """What an edge says about its step, from the weakest to the strongest."""
+
+    GO = 0
+    WAIT = 1
+    BLOCKED = 2
+    NOT_TAKEN = 3
+
+
+def as_seen(source: Unit, step: StepPlan | None, late: bool) -> Unit:
+    """An input as its consumer sees it: one that missed the deadline is a timeout, whatever it did since."""
+    if not late:
+        return source
+    has_default = step is not None and step.default is not None and not step.is_map
+    return Unit(
+        status=StepStatus.CANCELLED,
+        error=LATE,
+        version=source.version,
+        listed=source.listed,
+        draft="default" if has_default else "",
+    )
+
+
+def admit(
+    step: StepPlan, edges: Iterable[EdgePlan], inputs: Mapping[str, Unit], *, is_item: bool = False
+) -> tuple[Verdict, list[str]]:
+    """The strongest verdict of the edges, and the inputs that block."""
+    verdict, blocking = Verdict.GO, []
+    for edge in edges:
+        if not edge.sources:
+            continue
+        taken = (name for name in edge.sources if inputs[name].status is not StepStatus.NOT_TAKEN)
+        name = next(taken, edge.sources[0])
+        found = _judge(step, edge, inputs[name], is_item)
+        if found is Verdict.BLOCKED:
+            blocking.append(name)
+        if found.value > verdict.value:
+            verdict = found
+    return verdict, blocking
+
+
+def _judge(step: StepPlan, edge: EdgePlan, source: Unit, is_item: bool) -> Verdict:
+    if edge.mode is Mode.EACH and step.upstream and not is_item and source.listed:
+        return Verdict.GO  # each item is judged on its own
+    if not source.closed:
+        return Verdict.WAIT
+    if source.aborted:
+        return Verdict.BLOCKED
+    if edge.mode in (Mode.MAYBE, Mode.GATHERED):
+        return Verdict.GO
+    if source.status is StepStatus.NOT_TAKEN:
+        return Verdict.NOT_TAKEN
+    if edge.trusted and not source.trusted:
+        return Verdict.BLOCKED
+    if source.answered or (source.draft and not step.writes):
+        return Verdict.GO
+    return Verdict.WAIT if source.status is StepStatus.COMPENSATING else Verdict.BLOCKED
+
+
+def refuse(spot: Spot, unit: Unit, verdict: Verdict, blocking: list[str], inputs: Mapping[str, Unit]) -> Move:
+    """End a unit that is blocked or not taken, without calling it."""
+    unit = replace(unit, read=versions(inputs))
+    if verdict is Verdict.NOT_TAKEN:
+        ended = replace(unit, status=StepStatus.NOT_TAKEN, phase=Phase.IDLE, awaiting=False, draft="")
+        return Move(ended, "not taken")
+    first = inputs[blocking[0]]
+    lack = "is not trusted" if first.answered else f"is {first.status}"
+    kind = first.error.kind if first.error else Kind.FINAL
+    unit.error = Failure(kind, "Blocked", f"needs {blocking[0]}, which {lack}")
+    roots = (root for name in blocking for root in inputs[name].causes or (name,))
+    unit.causes = tuple(dict.fromkeys(roots))[:20]
+    move = conclude(spot, unit, StepStatus.BLOCKED)
+    if any(inputs[name].aborted for name in blocking) and not spot.is_item:
+        # An abort stops everything below it, also steps that could do without.
+        move.unit.aborted, move.unit.draft, move.value = True, "", None
+    return move
+
+
+def versions(inputs: Mapping[str, Unit]) -> dict[str, int]:
+    """What a unit records of the inputs that it read."""
+    return {name: source.version for name, source in inputs.items() if source.version != 1}
+
+
+def is_stale(unit: Unit, inputs: Mapping[str, Unit]) -> bool:
+    """Whether an input has changed since the unit read it."""
+    return unit.read != versions(inputs)

@@ -1,0 +1,82 @@
+"""A change to a run as a whole, built up in memory and then committed against the revision it read."""
+
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from onward.coordinator.admission import as_seen
+from onward.coordinator.state import Dispute, Entry, Head, Letter, Move, Note, RunState, Tally, Unit
+from onward.flows.plan import Plan, StepPlan
+
+MAX_NOTES = 50
+
+
+@dataclass
+class Decision:
+    """Changes `run` in place, and remembers what the ledger must write."""
+
+    plan: Plan
+    run: RunState
+    moves: dict[str, Move] = field(default_factory=dict)
+    dropped: list[str] = field(default_factory=list)  # steps that today's code does not have
+    new_letters: list[Letter] = field(default_factory=list)
+    closed_letters: list[str] = field(default_factory=list)
+    cancel_children: list[str] = field(default_factory=list)
+    fields: dict[str, bytes] = field(default_factory=dict)
+    disputes: dict[str, Dispute | None] = field(default_factory=dict)
+    rulings: dict[str, bytes] = field(default_factory=dict)
+    stops: bool = False  # workers must look whether their attempts are still wanted
+    wake_at: int = 0
+
+    @property
+    def head(self) -> Head:
+        """The run's head, to read and to change."""
+        return self.run.head
+
+    def unit(self, step: StepPlan) -> Unit:
+        """The step's state so far."""
+        return self.run.units[step.name]
+
+    def tally(self, step: StepPlan) -> Tally:
+        """A map's counts; all zero for any other step."""
+        return self.run.tallies.get(step.name) or Tally()
+
+    def inputs(self, step: StepPlan) -> dict[str, Unit]:
+        """The step's inputs, as it sees them."""
+        late, units = self.unit(step).late, self.run.units
+        return {name: as_seen(units[name], self.plan.by_name[name], name in late) for name in step.sources}
+
+    def move(self, step: StepPlan, move: Move) -> None:
+        """Give the step its next state."""
+        if earlier := self.moves.get(step.name):
+            move.value = earlier.value if move.value is None else move.value
+            move.entry = move.entry or earlier.entry
+        self.moves[step.name] = move
+        self.run.units[step.name] = move.unit
+
+    def amend(self, step: StepPlan, **changes: object) -> None:
+        """Change some fields of the step's state, if they differ."""
+        unit = self.unit(step)
+        if any(getattr(unit, name) != value for name, value in changes.items()):
+            self.move(step, Move(replace(unit, **changes)))
+
+    def wake(self, at: int) -> None:
+        """Ask for another decision no later than `at`."""
+        self.wake_at = min(self.wake_at or at, at)
+
+    def note(self, action: str, by: str, letters: tuple[str, ...] = ()) -> None:
+        """Record on the run what an operator did."""
+        self.head.notes = (*self.head.notes, Note(self.run.now, action, by, letters))[-MAX_NOTES:]
+
+
+def keeping_history(old: Unit, new: Unit) -> Move:
+    """A first success is not logged, since its unit says it all. Log it before the unit moves on."""
+    if old.logged or not old.started or not old.answered:
+        return Move(new)
+    new.logged = 1
+    return Move(new, entry=implied_entry(old))
+
+
+def implied_entry(unit: Unit) -> Entry:
+    """The history of a unit whose only attempt succeeded."""
+    return Entry(0, unit.role, unit.worker, unit.started, unit.took, "succeeded", read=unit.read)

@@ -1,0 +1,79 @@
+"""The gate: a run's status, gaps and blockers, from the states of its steps."""
+
+from onward.coordinator.state import Phase, RunState
+from onward.flows.statuses import RunStatus, StepStatus
+
+_MISSING = frozenset(
+    {
+        StepStatus.SKIPPED,
+        StepStatus.BLOCKED,
+        StepStatus.CANCELLED,
+        StepStatus.COMPENSATING,
+        StepStatus.FAILED_FINAL,
+    }
+)
+
+
+def blockers(run: RunState) -> list[str]:
+    """The causes that fail the run: where it aborted, what stays uncertain, and what ran out of time."""
+    causes: list[str] = []
+    for name, unit in run.units.items():
+        if unit.unsure and unit.closed:
+            causes.append(name)
+        elif unit.aborted:
+            causes.extend(unit.causes or (name,))
+    return list(dict.fromkeys((*causes, *run.head.overdue)))
+
+
+def gaps(run: RunState) -> list[str]:
+    """The steps whose values the run lacks in whole or in part, other than what fails it."""
+    late = {name for unit in run.units.values() for name in unit.late}
+    causes = set(blockers(run))
+    stopped = run.head.cancelled or bool(causes)
+    return [
+        name
+        for name, unit in run.units.items()
+        if (name in late or unit.gap or unit.status in _MISSING)
+        and name not in causes
+        and not unit.aborted
+        and not (stopped and unit.status is StepStatus.CANCELLED and name not in late)
+    ]
+
+
+def open_disputes(run: RunState) -> list[str]:
+    """The claims whose conflicts are neither resolved nor kept."""
+    return [claim for claim, dispute in run.disputes.items() if not dispute.kept]
+
+
+def main_path_done(run: RunState) -> bool:
+    """Whether every step has ended, and no conflict holds the run back."""
+    if not all(unit.closed for unit in run.units.values()):
+        return False
+    return run.head.cancelled or not open_disputes(run) or bool(blockers(run))
+
+
+def status(run: RunState, signals: frozenset[str]) -> RunStatus:
+    """The first status that fits."""
+    units = run.units.values()
+    if run.head.cancelled:
+        return RunStatus.CANCELLED
+    if not main_path_done(run):
+        at_work = any(unit.phase for name, unit in run.units.items() if name not in signals and not unit.closed)
+        asked = open_disputes(run) or any(run.units[name].phase is Phase.PARKED for name in signals)
+        if asked and not at_work:
+            return RunStatus.WAITING
+        if run.head.ended:
+            return RunStatus.COMPENSATING
+        return RunStatus.PENDING if run.head.status is RunStatus.PENDING else RunStatus.RUNNING
+    if blockers(run):
+        return RunStatus.FAILED
+    statuses = {unit.status for unit in units}
+    if StepStatus.COMPENSATING in statuses:
+        return RunStatus.COMPENSATING
+    if gaps(run):
+        return RunStatus.PARTIAL
+    if StepStatus.COMPENSATED in statuses:
+        return RunStatus.COMPLETED_WITH_COMPENSATION
+    if StepStatus.DEGRADED in statuses:
+        return RunStatus.COMPLETED_WITH_DEGRADATION
+    return RunStatus.COMPLETED

@@ -1,0 +1,109 @@
+"""Stopping work that nobody awaits: deadlines, the run's timeout, cancels and fail_fast."""
+
+from msgspec.structs import replace
+
+from onward.coordinator.admission import LATE
+from onward.coordinator.decision import Decision
+from onward.coordinator.ladder import logged
+from onward.coordinator.maps import is_lost, sum_up
+from onward.coordinator.state import Move, Phase, Unit
+from onward.flows.outcomes import Failure
+from onward.flows.plan import RUN, StepPlan
+from onward.flows.statuses import Kind, StepStatus
+
+OUT_OF_TIME = Failure(Kind.TIMEOUT, "RunTimedOut", "the run's time ran out")
+CANCELLED = Failure(Kind.FINAL, "Cancelled", "the run was cancelled")
+DOOMED = Failure(Kind.FINAL, "Cancelled", "the run was bound to fail")
+
+
+def halt(decision: Decision, step: StepPlan, why: Failure) -> None:
+    """End a step now, or mark one that may not be cut short so that it goes no further."""
+    unit, tally = decision.unit(step), decision.tally(step)
+    if unit.closed:
+        return
+    if step.nested and not unit.halted:
+        decision.cancel_children.append(step.name)
+    if unit.phase is Phase.OPEN:
+        decision.stops = decision.stops or not unit.halted
+        if tally.busy:
+            decision.amend(step, halted=True)
+        else:
+            move = sum_up(step, replace(unit, halted=True), tally, why)
+            move.unit.aborted = move.unit.unsure
+            decision.move(step, move)
+    elif not step.is_map and _must_finish(step, unit):
+        decision.amend(step, halted=True)
+    else:
+        ended = replace(unit, status=StepStatus.CANCELLED, phase=Phase.IDLE, hold="", awaiting=False, draft="")
+        ended.error, ended.reason = unit.error if unit.unsure else why, ""
+        move = Move(ended, "stopped")
+        if unit.phase is Phase.RUNNING:
+            decision.stops = True
+            ended.attempts += not step.is_map and unit.role == RUN
+            logged(move, unit, decision.run.now - unit.started, why)
+        decision.move(step, move)
+
+
+def _must_finish(step: StepPlan, unit: Unit) -> bool:
+    """The ledger's `is_protected` asks the same of items, and of a unit that is about to start."""
+    if unit.phase is Phase.RUNNING and (step.effect or step.nested):
+        return True
+    return unit.phase is not Phase.IDLE and (unit.unsure or bool(unit.children))
+
+
+def halt_all(decision: Decision, why: Failure) -> None:
+    """Stop the main path."""
+    for step in decision.plan.steps:
+        halt(decision, step, why)
+
+
+def check_run_clock(decision: Decision) -> None:
+    """Note what was under way when the run's time ran out."""
+    head, run = decision.head, decision.run
+    if not head.deadline or head.overdue or head.cancelled:
+        return
+    if run.now < head.deadline:
+        decision.wake(head.deadline)
+        return
+    unfinished = [name for name, unit in run.units.items() if not unit.closed]
+    under_way = [name for name in unfinished if run.units[name].phase]
+    disputed = [f"conflict:{claim}" for claim, dispute in run.disputes.items() if not dispute.kept]
+    head.overdue = tuple(under_way or disputed or unfinished[:1])[:100]
+
+
+def check_deadlines(decision: Decision) -> None:
+    """Let joins whose deadline has passed go on, and stop the branches that nobody awaits any more."""
+    plan, units = decision.plan, decision.run.units
+    for step in plan.steps:
+        unit = units[step.name]
+        if not unit.deadline or unit.late or unit.status is not StepStatus.PENDING or unit.phase:
+            continue
+        if decision.run.now < unit.deadline:
+            decision.wake(unit.deadline)
+        else:
+            decision.amend(step, late=tuple(name for name in step.sources if _keeps_waiting(step, name, units[name])))
+    if not any(unit.late for unit in units.values()):
+        return
+    abandoned: set[str] = set()
+    for step in reversed(plan.steps):
+        gone = [step.name in units[c.name].late or c.name in abandoned for c in plan.consumers[step.name]]
+        done = [units[consumer.name].closed for consumer in plan.consumers[step.name]]
+        if any(gone) and all(map(max, gone, done)):
+            abandoned.add(step.name)
+            halt(decision, step, LATE)
+
+
+def _keeps_waiting(step: StepPlan, name: str, source: Unit) -> bool:
+    if name == step.upstream and source.listed:
+        return False  # its items are followed one by one
+    repairing = source.status is StepStatus.COMPENSATING and (step.writes or not source.draft)
+    return repairing or not source.closed
+
+
+def is_doomed(decision: Decision) -> bool:
+    """Whether the run can only fail."""
+    return any(
+        decision.unit(step).aborted
+        or (step.aborts and decision.unit(step).phase is Phase.OPEN and is_lost(step, decision.tally(step)))
+        for step in decision.plan.steps
+    )

@@ -1,0 +1,184 @@
+"""What people do to a run: replay it, deal with its dead letters, signal it and rule on its conflicts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import msgspec
+from msgspec.structs import replace
+
+from onward.coordinator.decision import Decision
+from onward.coordinator.letters import topic
+from onward.coordinator.resetting import reset, stands, with_downstream
+from onward.coordinator.state import Letter, Move, Phase, Unit
+from onward.flows.errors import NotFoundError, ReplayError
+from onward.flows.names import nearest
+from onward.flows.plan import COMPENSATE, RECONCILE, RUN, UNDO, Mode, Plan, StepPlan
+from onward.flows.statuses import RunStatus, StepStatus
+
+
+@dataclass(frozen=True)
+class Replay:
+    """What to replay with. `resolved` has, by step or `step[index]`, a write's value or `None` if it failed."""
+
+    plan: Plan
+    from_step: str | None = None
+    input: bytes | None = None
+    resolved: Mapping[str, bytes | None] = field(default_factory=dict)
+    by: str = ""
+
+
+def replay(decision: Decision, wish: Replay) -> list[str]:
+    """Reset what failed and what lies downstream, on today's plan. Gives the steps that will run again."""
+    head, run = decision.head, decision.run
+    _check_quiet(decision)
+    chosen = _adopt_plan(decision, wish.plan)
+    plan = decision.plan
+    if wish.from_step is not None:
+        start = _step(plan, wish.from_step)
+        if stands(start, decision.unit(start), decision.tally(start)):
+            raise ReplayError(f"{start.name} is a write that stands, and a replay never repeats one")
+        chosen.add(start.name)
+    if wish.input is not None:
+        decision.fields["input"] = wish.input
+        chosen.update(step.name for step in plan.steps if _reads_input(plan, step))
+    forced = set(chosen)
+    resolved = _resolve_writes(decision, wish.resolved)
+    chosen.update(step.name for step in plan.steps if decision.unit(step).falls_short)
+    chosen.update(consumer.name for name in resolved for consumer in plan.consumers[name])
+    chosen.update(dispute.step for dispute in run.disputes.values() if not dispute.kept)
+    chosen.update(name for name in head.overdue if name in run.units)
+    steps = with_downstream(decision, chosen)
+    if not steps and not resolved and not head.cancelled and not head.overdue:
+        return []
+    untaken = [name for name in plan.signals if run.units[name].status is StepStatus.NOT_TAKEN]
+    reset(decision, [*steps, *(plan.by_name[name] for name in untaken)])
+    for name in forced & {step.name for step in steps if step.is_map}:
+        decision.amend(plan.by_name[name], redo_all=True)
+    for step in plan.steps:
+        if decision.unit(step).role == UNDO:  # its undo gave up, so the write stands
+            decision.amend(step, role=RUN, stuck=None)
+    decision.closed_letters.extend(head.letters.values())
+    decision.note("replayed", wish.by, tuple(head.letters.values()))
+    head.letters, head.lettered, head.overdue = {}, (), ()
+    head.replays, head.status, head.start_at = head.replays + 1, RunStatus.PENDING, 0
+    head.ended = head.settled = head.cancelled = False
+    head.watched = head.watched or bool(plan.signals)
+    head.deadline = run.now + int(plan.timeout * 1000) if plan.timeout else 0
+    return [step.name for step in steps]
+
+
+def _check_quiet(decision: Decision) -> None:
+    if decision.head.settled:
+        return
+    busy = {unit.role: name for name, unit in decision.run.units.items() if unit.phase}
+    if UNDO in busy:
+        doing = f"the undo of {busy[UNDO]} is running"
+    else:
+        doing = "a compensator is running" if decision.head.ended else "it has not ended"
+    raise ReplayError(f"run {decision.run.id} cannot be replayed while {doing}; wait(settled=True) first")
+
+
+def _adopt_plan(decision: Decision, plan: Plan) -> set[str]:
+    """Move the run to today's plan. Gives the steps that are new or no longer fit."""
+    old, run = decision.plan, decision.run
+    decision.plan, run.head.plan = plan, plan.digest
+    decision.dropped.extend(name for name in run.units if name not in plan.by_name)
+    run.units = {step.name: run.units.get(step.name) or Unit() for step in plan.steps}
+    run.tallies = {name: tally for name, tally in run.tallies.items() if name in plan.by_name}
+
+    def shape(step: StepPlan | None) -> object:
+        return step and (step.type, step.is_map, step.is_signal, set(step.sources))
+
+    return {step.name for step in plan.steps if shape(step) != shape(old.by_name.get(step.name))}
+
+
+def _step(plan: Plan, name: str) -> StepPlan:
+    if name not in plan.by_name:
+        raise NotFoundError(f"flow {plan.name!r} has no step {name!r}{nearest(name, plan.by_name)}")
+    return plan.by_name[name]
+
+
+def _reads_input(plan: Plan, step: StepPlan) -> bool:
+    return plan.parameters is not None or any(
+        not edge.sources and edge.mode in (Mode.INPUT, Mode.EACH) for edge in step.all_edges
+    )
+
+
+def _resolve_writes(decision: Decision, resolved: Mapping[str, bytes | None]) -> list[str]:
+    """Take the operator's word on uncertain writes. Gives the steps that now have a value."""
+    unsure = [step for step in decision.plan.steps if decision.unit(step).unsure]
+    for name in resolved:
+        if name.partition("[")[0] not in [step.name for step in unsure]:
+            raise ReplayError(f"{name!r} is not an uncertain write of run {decision.run.id}")
+    answered = []
+    for step in unsure:
+        words = {name: value for name, value in resolved.items() if name.partition("[")[0] == step.name}
+        covered = step.name in words or (step.is_map and len(words) >= decision.tally(step).unsure)
+        if not covered and RECONCILE not in step.handlers and not step.idempotent:
+            raise ReplayError(
+                f"nobody knows whether the write {step.name} of run {decision.run.id} happened; look it up, "
+                f"then replay with resolve={{{step.name!r}: its value, or NOTHING if it did not}} "
+                f"(--happened or --not-happened on the command line)"
+            )
+        if step.is_map:
+            texts = {name: value and value.decode() for name, value in words.items()}
+            decision.fields[f"resolved:{step.name}"] = msgspec.json.encode(texts)
+        elif step.name in words:
+            decision.move(step, on_operators_word(decision.unit(step), words[step.name]))
+            answered += [step.name] * (words[step.name] is not None)
+    return answered
+
+
+def on_operators_word(unit: Unit, value: bytes | None) -> Move:
+    """An uncertain write, once a person has said that it happened (with its value) or did not."""
+    if value is None:
+        return Move(replace(unit, unsure=False))
+    known = replace(unit, status=StepStatus.SUCCESS, role=RUN, unsure=False, aborted=False, error=None)
+    return Move(replace(known, untrusted=True, halted=False, version=unit.version + 1), value=value)
+
+
+def retry_handler(decision: Decision, letter: Letter, by: str) -> bool:
+    """Replay only the undo or clean-up that a letter is about. False if it is about the step itself."""
+    step = _step(decision.plan, letter.step)
+    if letter.reason == UNDO:
+        decision.amend(step, stuck=None)
+    elif letter.reason == COMPENSATE and not step.repairs and not step.is_map:
+        decision.amend(step, stuck=None, phase=Phase.READY, tries=0, crashes=0)
+    else:
+        return False
+    about = topic(letter.step, letter.reason)
+    decision.head.lettered = tuple(other for other in decision.head.lettered if other != about)
+    close_letter(decision, letter, "replayed", by)
+    return True
+
+
+def close_letter(decision: Decision, letter: Letter, action: str, by: str) -> None:
+    """Take a letter off the list, and record that on its run."""
+    del decision.head.letters[topic(letter.step, letter.reason)]
+    decision.closed_letters.append(letter.id)
+    decision.note(action, by, (letter.id,))
+
+
+def deliver(decision: Decision, step: StepPlan, value: bytes, by: str) -> bool:
+    """Give a signal its value. Only the first counts, and none after its timeout."""
+    unit = decision.unit(step)
+    if unit.closed or unit.role != RUN or decision.head.cancelled:
+        return False
+    done = replace(unit, status=StepStatus.SUCCESS, phase=Phase.IDLE, due=0, reason="", draft="", attempts=1)
+    decision.move(step, Move(done, value=value))
+    decision.note(f"signalled {step.name}", by)
+    return True
+
+
+def rule(decision: Decision, claim: str, ruling: bytes, by: str) -> bool:
+    """Settle a conflict. The step that left it runs again and sees the ruling. Only the first counts."""
+    dispute = decision.run.disputes.get(claim)
+    if dispute is None or dispute.ruled or dispute.kept or decision.head.settled:
+        return False
+    # A write is never repeated, so its conflict can only be kept.
+    is_write = decision.plan.by_name[dispute.step].effect
+    ruled = decision.run.disputes[claim] = replace(dispute, ruled=not is_write, kept=is_write)
+    decision.disputes[claim] = ruled
+    decision.rulings[claim] = ruling
+    decision.note(f"ruled on {claim}", by)
+    return True

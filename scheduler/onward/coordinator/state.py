@@ -1,0 +1,241 @@
+"""A run as it is stored. The ledger's scripts use the same field names, and omit the same defaults.
+
+Times are milliseconds on Redis's clock.
+"""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from onward.flows.outcomes import Failure
+from onward.flows.plan import RUN
+from onward.flows.statuses import ANSWERED, RunStatus, StepStatus
+
+UNFINISHED = frozenset({StepStatus.PENDING, StepStatus.RUNNING, StepStatus.FAILED_RETRYABLE})
+_REDONE = frozenset(
+    {StepStatus.FAILED_FINAL, StepStatus.SKIPPED, StepStatus.BLOCKED, StepStatus.CANCELLED, StepStatus.UNDONE}
+)
+
+# Why a step that did not answer has a value all the same.
+PARTIAL, DEFAULT, STALE = "partial", "default", "stale"
+
+
+class Phase(StrEnum):
+    """Where a unit's work is. Every phase but IDLE has a due time, a message or a live owner behind it."""
+
+    IDLE = ""
+    READY = "ready"
+    DELAYED = "delayed"
+    RUNNING = "running"
+    PARKED = "parked"  # waits for child runs, or for a signal
+    LIMITED = "limited"
+    OPEN = "open"  # a map whose items are under way
+    STAGED = "staged"  # an item that waits for its turn in the map
+
+
+class Unit(Struct, omit_defaults=True):
+    """One step, or one item of a map."""
+
+    status: StepStatus = StepStatus.PENDING
+    phase: Phase = Phase.IDLE
+    role: str = RUN
+    due: int = 0
+    reason: str = ""  # why it waits, in words
+    since: int = 0  # when it was first found that no worker can run it
+
+    # Before it is ready.
+    waiting: int = -1  # inputs that have not ended; -1 is all of them
+    doubt: bool = False  # an input ended without a plain value, so the coordinator must admit it
+    awaiting: bool = False  # it has everything but a signal or a repair
+    deadline: int = 0
+    late: tuple[str, ...] = ()
+
+    # The latest attempt. Hold and serial are the token that a settle must show.
+    hold: str = ""
+    serial: int = 0
+    worker: str = ""
+    started: int = 0
+    took: float = 0.0
+    read: dict[str, int] = {}  # versions of the inputs, where they are not 1
+    logged: int = 0
+
+    # Its way down the ladder.
+    attempts: int = 0  # of the primary handler
+    tries: int = 0  # failures charged to the current role
+    checks: int = 0  # failures of the reconciler
+    crashes: int = 0
+    alone: bool = False  # a suspect of a crash
+    unsure: bool = False  # a write that may or may not have happened
+    resume: str = RUN  # the role that the reconciler is checking on
+    error: Failure | None = None
+    halted: bool = False  # nobody awaits it, but it may not be cut short
+    children: tuple[str, ...] = ()
+    spawned: bool = False
+
+    # How it ended.
+    version: int = 1
+    draft: str = ""
+    untrusted: bool = False
+    gap: str = ""  # what its value lacks
+    conflicted: bool = False
+    listed: bool = False  # a map that has its items
+    refresh: bool = False  # a map that runs only its outdated items again
+    redo_all: bool = False  # a map whose finished items run again too
+    aborted: bool = False
+    causes: tuple[str, ...] = ()  # the steps that blocked it
+    stuck: Failure | None = None  # its compensator or undo gave up
+    undone: bool = False
+    epoch: int = 0  # goes into the idempotency key
+
+    @property
+    def closed(self) -> bool:
+        """Whether the main path is done with it."""
+        return self.status not in UNFINISHED
+
+    @property
+    def answered(self) -> bool:
+        """Whether it has a value of its own making."""
+        return self.status in ANSWERED
+
+    @property
+    def has_value(self) -> bool:
+        """Whether it has a value, a draft or a default."""
+        return self.status in ANSWERED or bool(self.draft)
+
+    @property
+    def falls_short(self) -> bool:
+        """Whether a replay runs it again."""
+        return not self.closed or self.status in _REDONE or bool(self.gap or self.late) or self.undone
+
+    @property
+    def trusted(self) -> bool:
+        """Whether it is a primary success on inputs that were all present and trusted."""
+        return self.status is StepStatus.SUCCESS and not self.untrusted
+
+
+class Tally(Struct, omit_defaults=True):
+    """Counts of a map's items, kept by the ledger so that no decision has to read them all."""
+
+    total: int = 0
+    sweep: int = 0  # numbers the passes over the items
+    out: int = 0  # handed to queues and not yet done
+    running: int = 0
+    closed: int = 0
+    ok: int = 0
+    valued: int = 0
+    degraded: int = 0
+    repairing: int = 0
+    repaired: int = 0
+    untrusted: int = 0
+    gaps: int = 0
+    faults: int = 0
+    blocked: int = 0
+    busy: int = 0  # may not be cut short
+    unsure: int = 0
+    spawned: int = 0
+    undone: int = 0
+    undo_failed: int = 0
+    compensation_failed: int = 0
+    error: Failure | None = None
+    stuck: Failure | None = None
+
+
+class Note(Struct, omit_defaults=True):
+    """Something that an operator did to a run."""
+
+    at: int
+    action: str
+    by: str = ""
+    letters: tuple[str, ...] = ()
+
+
+class Head(Struct, omit_defaults=True):
+    """What belongs to a run as a whole."""
+
+    plan: str
+    status: RunStatus
+    created: int
+    updated: int = 0
+    revision: int = 0
+    open: int = 0  # steps that the main path is not done with
+    key: str = ""
+    priority: str = "normal"
+    start_at: int = 0
+    deadline: int = 0
+    parent: str = ""
+    depth: int = 0
+    trace: dict[str, str] = {}
+    ended: bool = False  # the main path
+    settled: bool = False  # compensators and undos too
+    cancelled: bool = False
+    overdue: tuple[str, ...] = ()  # what was unfinished when time ran out
+    irregular: bool = False  # only the gate can tell its status
+    watched: bool = False  # every step's end needs a decision
+    barrier: bool = False  # a map waits for all of the map before it
+    conflicted: bool = False
+    replays: int = 0
+    letters: dict[str, str] = {}  # open dead letters by topic
+    lettered: tuple[str, ...] = ()  # topics that had their letter, open or discarded
+    letters_made: int = 0
+    notes: tuple[Note, ...] = ()
+
+
+class Dispute(Struct, omit_defaults=True):
+    """A conflict that a step left, as the gate tracks it."""
+
+    step: str
+    since: int
+    conflict: dict[str, Any]
+    kept: bool = False
+    ruled: bool = False
+
+
+class Letter(Struct, omit_defaults=True):
+    """A dead letter as it is stored."""
+
+    id: str
+    run_id: str
+    flow: str
+    step: str
+    reason: str  # "failed", "uncertain", "timeout", "conflict", "items", "compensate" or "undo"
+    error: Failure
+    created: int
+    items: int = 0
+
+
+class Entry(Struct, omit_defaults=True):
+    """One attempt in a unit's history."""
+
+    number: int
+    role: str
+    worker: str
+    started: int
+    took: float
+    decision: str
+    error: Failure | None = None
+    read: dict[str, int] = {}
+
+
+@dataclass(slots=True)
+class RunState:
+    """A run's steps at one revision."""
+
+    id: str
+    now: int
+    head: Head
+    units: dict[str, Unit]
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    disputes: dict[str, Dispute] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Move:
+    """A unit's next state, with the reason in words and what is stored beside it."""
+
+    unit: Unit
+    words: str = ""
+    delay: float = 0.0
+    value: bytes | None = None
+    entry: Entry | None = None

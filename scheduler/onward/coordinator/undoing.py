@@ -1,0 +1,40 @@
+"""Undoing the writes of a run that failed or was cancelled, in reverse dependency order."""
+
+from msgspec.structs import replace
+
+from onward.coordinator.decision import Decision, keeping_history
+from onward.coordinator.letters import topic
+from onward.coordinator.state import Phase, Unit
+from onward.flows.plan import UNDO
+
+
+def start_undos(decision: Decision) -> None:
+    """Start each undo that has no unfinished undo below it.
+
+    An undo that gave up holds back those above it until its letter is replayed or discarded.
+    """
+    holding: set[str] = set()
+    for step in reversed(decision.plan.steps):
+        unit, tally = decision.unit(step), decision.tally(step)
+        held = any(consumer.name in holding for consumer in decision.plan.consumers[step.name])
+        if step.writes and (unit.phase or tally.busy):
+            held = True
+        elif unit.stuck and unit.role == UNDO:
+            about = topic(step.name, UNDO)
+            held = held or about in decision.head.letters or about not in decision.head.lettered
+        elif UNDO in step.handlers and not unit.undone and (tally.ok or tally.spawned or owes_undo(unit)):
+            if not held:
+                decision.move(step, keeping_history(unit, for_undo(unit, Phase.READY)))
+            held = True
+        if held:
+            holding.add(step.name)
+
+
+def owes_undo(unit: Unit) -> bool:
+    """Whether the unit has written something, itself or through children, that still stands."""
+    return (unit.answered or unit.spawned) and not unit.undone
+
+
+def for_undo(unit: Unit, phase: Phase) -> Unit:
+    """The unit, handed to its undo with fresh budgets."""
+    return replace(unit, role=UNDO, phase=phase, tries=0, crashes=0, stuck=None, children=())

@@ -1,0 +1,53 @@
+"""Everything that one app declares."""
+
+import importlib
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from typing import Any
+
+from onward.flows.context import Context
+from onward.flows.errors import DefinitionError
+from onward.flows.flow import Graph
+from onward.flows.names import checked_name
+from onward.flows.plan import LimitPlan
+from onward.flows.statuses import Kind
+
+
+class Catalog:
+    """An app's flows, rules and hooks."""
+
+    def __init__(self, name: str, include: Iterable[str]) -> None:
+        self.name = checked_name(name, "an app")
+        self.include = (include,) if isinstance(include, str) else tuple(include)
+        self.graphs: dict[str, Graph] = {}
+        self.rules: list[Callable[[BaseException], Kind | None]] = []
+        self.on_start: list[Callable[[], Any]] = []
+        self.on_stop: list[Callable[[], Any]] = []
+        self.around: list[Callable[[Context], AbstractContextManager[Any]]] = []
+        self._loading = threading.RLock()
+
+    def add(self, graph: Graph) -> None:
+        """Register a flow or a job."""
+        if self.graphs.setdefault(graph.name, graph) is not graph:
+            raise DefinitionError(
+                f"app {self.name!r} has two flows or jobs named {graph.name!r}; rename one, or pass name="
+            )
+
+    def import_modules(self) -> None:
+        """Import the modules that add to the app."""
+        for module in self.include:
+            importlib.import_module(module)
+
+    def load(self) -> None:
+        """Import the modules that add to the app, and check every flow."""
+        self.import_modules()
+        with self._loading:
+            limits: dict[str, LimitPlan] = {}
+            for graph in list(self.graphs.values()):
+                for step in graph.compile().steps:
+                    if step.limit and limits.setdefault(step.limit.name, step.limit) != step.limit:
+                        raise DefinitionError(
+                            f"{graph.name}.{step.name} gives the limit {step.limit.name!r} other numbers than "
+                            f"another step does; share one Limit object between them"
+                        )

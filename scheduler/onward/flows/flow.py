@@ -1,0 +1,233 @@
+"""Flows and jobs: the graphs that users declare."""
+
+import inspect
+from collections.abc import Callable, Coroutine, Mapping
+from functools import cached_property
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
+
+from onward.flows.arguments import Arguments
+from onward.flows.compiling import compile_plan
+from onward.flows.errors import NOTHING, DefinitionError, InputError
+from onward.flows.handlers import Edge, check_options
+from onward.flows.names import Duration, checked_name, optional_seconds, seconds
+from onward.flows.nesting import child_handler
+from onward.flows.plan import MAX_STEPS, Mode, Plan
+from onward.flows.policy import FinalAction, FlowOptions, MapOptions, Retry, StepOptions
+from onward.flows.steps import Ladder, Many, Map, Node, Plain, Signal, Single, Step
+from onward.flows.submitting import Submittable, Submitter
+from onward.flows.values import Codec
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+In = TypeVar("In")
+Out = TypeVar("Out")
+N = TypeVar("N", bound=Node)
+
+
+class StepDecorator(Protocol):
+    """Makes a `def` or `async def` a step."""
+
+    @overload
+    def __call__(self, fn: Callable[P, Coroutine[Any, Any, T]], /) -> Step[P, Coroutine[Any, Any, T], T]: ...
+    @overload
+    def __call__(self, fn: Callable[P, T], /) -> Step[P, T, T]: ...
+
+
+class MapDecorator(Protocol):
+    """Makes a `def` or `async def` a map."""
+
+    @overload
+    def __call__(self, fn: Callable[P, Coroutine[Any, Any, T]], /) -> Map[P, Coroutine[Any, Any, T], T]: ...
+    @overload
+    def __call__(self, fn: Callable[P, T], /) -> Map[P, T, T]: ...
+
+
+class ResultDecorator(Protocol[T]):
+    """Makes a function that returns the flow's output its result step."""
+
+    @overload
+    def __call__(self, fn: Callable[P, Coroutine[Any, Any, T]], /) -> Step[P, Coroutine[Any, Any, T], T]: ...
+    @overload
+    def __call__(self, fn: Callable[P, T], /) -> Step[P, T, T]: ...
+
+
+class Graph:
+    """A flow or a job as the runtime sees it, without its type parameters."""
+
+    def __init__(self, submitter: Submitter, name: str) -> None:
+        self.submitter = submitter
+        self.name = checked_name(name, "a flow")
+        self.nodes: dict[str, Node] = {}
+        self.result_node: Node | None = None
+        self.input_type: Any = Any
+        self.output_type: Any = Any
+        self.timeout: float | None = None
+        self.conflict_timeout = 86400.0
+        self.fail_fast = False
+        self.job_fn: Callable[..., Any] | None = None
+        self.parameters: tuple[str, ...] = ()
+        self.compiled: Plan | None = None
+
+    @cached_property
+    def plan(self) -> Plan:
+        """The checked graph. First use loads the app, after which nothing can be added."""
+        self.submitter.load()
+        return self.compile()
+
+    def compile(self) -> Plan:
+        """Check the graph and turn it into data, once."""
+        if self.compiled is None:
+            self.compiled = compile_plan(self)
+        return self.compiled
+
+    @cached_property
+    def input_codec(self) -> Codec[Any] | Arguments:
+        """Checks and carries a run's input."""
+        label = f"the input of {self.name}"
+        return Arguments(self.job_fn, label) if self.job_fn else Codec(self.input_type, label)
+
+    def encode_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+        """The stored input for a call of `submit`."""
+        codec = self.input_codec
+        if isinstance(codec, Arguments):
+            return codec.encode_call(args, kwargs)
+        if kwargs or len(args) != 1:
+            raise InputError(f"{self.name} takes one input, by position: {self.name}.submit(value)")
+        return codec.encode(args[0])
+
+    def encode_input(self, value: object) -> bytes:
+        """The stored input for one value: a job's only argument, or a mapping or tuple of its arguments."""
+        if self.job_fn is None or len(self.parameters) == 1:
+            return self.encode_call((value,), {})
+        if isinstance(value, Mapping):
+            return self.encode_call((), dict(value))
+        if isinstance(value, tuple | list | None):
+            return self.encode_call(tuple(value or ()), {})
+        raise InputError(f"{self.name} takes a mapping or a tuple of its arguments {self.parameters}")
+
+    def check_open(self) -> None:
+        """Refuse a change once runs may rely on the graph."""
+        if self.compiled is not None:
+            raise DefinitionError(
+                f"flow {self.name!r} is in use and cannot be added to; "
+                f"name the module that adds to it in App(include=[...])"
+            )
+
+    def add(self, kind: type[N], fn: Callable[..., Any], options: StepOptions) -> N:
+        """Declare `fn` as a step of this graph."""
+        self.check_open()
+        name = checked_name(options.get("name") or getattr(fn, "__name__", None), f"a step of {self.name}")
+        check_options(options, MapOptions if kind.is_map else StepOptions, f"{self.name}.{name}")
+        if name in self.nodes:
+            raise DefinitionError(f"{self.name}.{name} is declared twice; rename one, or pass name=")
+        if len(self.nodes) == MAX_STEPS:
+            raise DefinitionError(f"flow {self.name!r} is past the limit of {MAX_STEPS:,} steps; use a map")
+        node = self.nodes[name] = kind(self, name, fn, cast(MapOptions, options))
+        if isinstance(node, Plain):
+            node.wrap(fn)
+        return node
+
+
+class Flow(Submittable[[In], Out], Generic[In, Out]):
+    """A graph of steps from one input to one output. Make it with `app.flow`."""
+
+    def __init__(self, graph: Graph, input: object, output: object, options: FlowOptions) -> None:
+        self.graph = graph
+        self.name = graph.name
+        label = f"flow {graph.name}"
+        check_options(options, FlowOptions, label)
+        graph.input_type = type(None) if input is None else input
+        graph.output_type = type(None) if output is None else output
+        graph.fail_fast = options.get("fail_fast", False)
+        graph.timeout = optional_seconds(options.get("timeout"), f"{label}: timeout")
+        patience = options.get("conflict_timeout", graph.conflict_timeout)
+        graph.conflict_timeout = seconds(patience, f"{label}: conflict_timeout")
+
+    @property
+    def input(self) -> In:
+        """The edge to the run's input, written as a parameter's default."""
+        return cast(In, Edge(Mode.INPUT, self.graph))
+
+    def step(self, **options: Unpack[StepOptions]) -> StepDecorator:
+        """Declare a step."""
+        return cast(StepDecorator, lambda fn: self.graph.add(Step, fn, options))
+
+    def map(self, **options: Unpack[MapOptions]) -> MapDecorator:
+        """Declare a step that runs once for each item of its `each` parameter."""
+        return cast(MapDecorator, lambda fn: self.graph.add(Map, fn, options))
+
+    def result(self, **options: Unpack[StepOptions]) -> ResultDecorator[Out]:
+        """Declare the step whose value is the run's."""
+
+        def decorate(fn: Callable[..., Any]) -> Node:
+            if self.graph.result_node:
+                raise DefinitionError(
+                    f"flow {self.name!r} has the result step {self.graph.result_node.name!r} already; "
+                    f"make one of the two a @{self.name}.step()"
+                )
+            self.graph.result_node = node = self.graph.add(Step, fn, options)
+            return node
+
+        return cast(ResultDecorator[Out], decorate)
+
+    def signal(
+        self,
+        name: str,
+        type: type[T],
+        *,
+        timeout: Duration | None = None,
+        default: object = NOTHING,
+        on_final_failure: FinalAction | None = None,
+    ) -> Signal[T]:
+        """Declare a value that `run.signal` delivers. `timeout` starts when a step first waits only for it."""
+
+        def delivered() -> None: ...
+
+        options = MapOptions(
+            name=name, timeout=timeout, default=default, on_final_failure=on_final_failure, retry=Retry(0)
+        )
+        node: Signal[T] = self.graph.add(Signal, delivered, options)
+        node.declared_type = type
+        return node
+
+    def child(
+        self, flow: Submittable[..., T], **options: Unpack[StepOptions]
+    ) -> Callable[[Callable[..., Any]], Single[T]]:
+        """Run another flow or a job as a step. The decorated function returns the child's input."""
+        return lambda fn: self._nest(Step, flow.graph, fn, options)
+
+    def child_map(
+        self, flow: Submittable[..., T], **options: Unpack[MapOptions]
+    ) -> Callable[[Callable[..., Any]], Many[T]]:
+        """Run another flow or a job for each item. The decorated function returns each child's input."""
+        return lambda fn: self._nest(Map, flow.graph, fn, options)
+
+    def _nest(self, kind: type[N], child: Graph, fn: Callable[..., Any], options: StepOptions) -> N:
+        node = self.graph.add(kind, child_handler(fn, child), options)
+        node.nested, node.children, node.child_value = True, [child], child
+        if isinstance(node, Plain):
+            node.wrap(fn)
+        return node
+
+
+class Job(Ladder[T], Plain[P, R], Submittable[P, T], Generic[P, R, T]):
+    """A flow of one step, with any typed parameters. It can still be called as the plain function."""
+
+
+class JobDecorator(Protocol):
+    """Makes a `def` or `async def` a job."""
+
+    @overload
+    def __call__(self, fn: Callable[P, Coroutine[Any, Any, T]], /) -> Job[P, Coroutine[Any, Any, T], T]: ...
+    @overload
+    def __call__(self, fn: Callable[P, T], /) -> Job[P, T, T]: ...
+
+
+def make_job(submitter: Submitter, fn: Callable[..., Any], options: StepOptions) -> Node:
+    """A graph whose only step is `fn`, and whose input is `fn`'s arguments."""
+    graph = Graph(submitter, options.get("name") or getattr(fn, "__name__", ""))
+    graph.job_fn = fn
+    graph.parameters = tuple(inspect.signature(fn).parameters)
+    graph.result_node = job = graph.add(Job, fn, options)
+    return job

@@ -1,0 +1,53 @@
+"""Names and durations, checked where they are written."""
+
+import difflib
+import math
+import re
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import TypeAlias
+
+from onward.flows.errors import DefinitionError
+
+Duration: TypeAlias = float | timedelta
+
+MAX_SECONDS = 100 * 365 * 86400
+_NAME = re.compile(r"\w[\w-]{0,127}")
+
+
+def checked_name(name: object, what: str) -> str:
+    """Names go into Redis keys and `FLOW.STEP` paths, so they hold no separators."""
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise DefinitionError(
+            f"{name!r} cannot name {what}: use up to 128 letters, digits, '_' and '-', as in 'send_receipt'"
+        )
+    return name
+
+
+def seconds(duration: object, what: str, *, zero: bool = False) -> float:
+    """A duration in seconds, which must be above zero unless `zero` allows it."""
+    amount = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if isinstance(amount, bool) or not isinstance(amount, int | float) or math.isnan(amount):
+        raise DefinitionError(f"{what} is {duration!r}: give seconds or a timedelta, as in 30 or timedelta(minutes=5)")
+    if amount < 0 or (amount == 0 and not zero) or amount > MAX_SECONDS:
+        least = "0 or more" if zero else "above 0"
+        raise DefinitionError(f"{what} is {duration!r}: it must be {least} and under 100 years, as in 30")
+    return float(amount)
+
+
+def optional_seconds(duration: object, what: str) -> float | None:
+    """Like `seconds`, but `None` stays unset."""
+    return None if duration is None else seconds(duration, what)
+
+
+def whole(number: object, what: str, *, least: int) -> int:
+    """A whole number of at least `least`."""
+    if isinstance(number, bool) or not isinstance(number, int) or number < least:
+        raise DefinitionError(f"{what} is {number!r}: give a whole number of {least} or more")
+    return number
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """The end of an error message: the known word most like `word`."""
+    closest = difflib.get_close_matches(word, list(known), n=1, cutoff=0)
+    return f"; the nearest is {closest[0]!r}" if closest else ""

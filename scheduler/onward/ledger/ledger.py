@@ -1,0 +1,96 @@
+"""One app's ledger: its keys, its transitions, and the versions of its flows."""
+
+import time
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from onward.flows.errors import NotFoundError, UnavailableError
+from onward.flows.plan import Plan
+from onward.ledger import library
+from onward.ledger.address import Address
+from onward.ledger.link import Command, Link
+from onward.ledger.wiring import wire
+
+T = TypeVar("T")
+
+MAX_CACHED_PLANS = 2000
+_read_plan = msgspec.json.Decoder(Plan).decode
+
+
+class Ledger:
+    """The modules of this package are its typed wrappers; nothing outside builds a key or a command."""
+
+    def __init__(
+        self, app: str, address: Address, *, min_replicas: int | None = None, virtual_time: bool = False
+    ) -> None:
+        self.app = app
+        self.prefix = f"{app}:"
+        self.address = address
+        self.min_replicas = int(bool(address.master)) if min_replicas is None else min_replicas
+        self.link = Link(address, library.build(virtual_time=virtual_time))
+        self._function_prefix = f"{self.link.library.name}_"
+        self._plans: dict[str, Plan] = {}
+
+    def command(self, transition: str, *args: Any) -> Command:
+        """The command that runs a transition."""
+        return ("FCALL", self._function_prefix + transition, b"0", self.prefix, *args)
+
+    def run(self, transition: str, *args: Any) -> Any:
+        """Run a transition."""
+        return self.link.call(self.command(transition, *args))
+
+    def ask(self, verb: str, key: str, *args: Any) -> Any:
+        """A plain command on one of the app's keys."""
+        return self.link.call((verb, self.prefix + key, *args))
+
+    def register(self, plan: Plan, standing: Literal["current", "first", ""] = "first") -> None:
+        """Store a version of a flow. A worker's becomes the current one; a submitter's only if there is none."""
+        self.run("register", plan.name, plan.digest, plan.json, wire(plan), "" if plan.drill else standing)
+        self.remember(plan)
+
+    def remember(self, plan: Plan) -> None:
+        """Keep a plan at hand, so that it need not be read back."""
+        if len(self._plans) > MAX_CACHED_PLANS:
+            self._plans.clear()
+        self._plans[plan.digest] = plan
+
+    def plan(self, digest: str) -> Plan:
+        """A stored version of a flow."""
+        if (plan := self._plans.get(digest)) is None:
+            stored = self.ask("HGET", "plans", digest)
+            if stored is None:
+                raise NotFoundError(f"version {digest} of a flow is missing from Redis")
+            plan = _read_plan(stored)
+            plan.digest = digest
+            self.remember(plan)
+        return plan
+
+    def current_plan(self, flow: str) -> Plan | None:
+        """The version of a flow that the latest worker started with."""
+        digest = self.ask("HGET", "flows", flow)
+        return digest and self.plan(digest.decode())
+
+    def current_plans(self) -> dict[str, Plan]:
+        """Every flow's current version, by name."""
+        digests = pairs(self.ask("HGETALL", "flows"))
+        return {name.decode(): self.plan(digests[name].decode()) for name in sorted(digests)}
+
+
+def pairs(flat: list[Any] | None) -> dict[Any, Any]:
+    """A reply of alternating names and values."""
+    items = iter(flat or ())
+    return dict(zip(items, items, strict=True))
+
+
+def patiently(call: Callable[[], T], on_wait: Callable[[UnavailableError], object]) -> T:
+    """Repeat a call until Redis answers. `on_wait` hears of each failure, and may raise to give up."""
+    pause = 0.05
+    while True:
+        try:
+            return call()
+        except UnavailableError as error:
+            on_wait(error)
+        time.sleep(pause)
+        pause = min(pause * 2, 0.5)

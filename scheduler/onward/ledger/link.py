@@ -1,0 +1,118 @@
+"""Calls to Redis, from any thread and after any fork, with Redis's failures turned into Onward's errors."""
+
+import os
+import weakref
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import redis
+from hiredis import pack_command
+from redis.exceptions import AuthenticationError, NoPermissionError, OutOfMemoryError, ReadOnlyError
+
+from onward.flows.errors import ConfigError, OnwardError, RedisFullError, UnavailableError
+from onward.ledger.address import Address
+from onward.ledger.library import Library
+
+Command: TypeAlias = tuple[Any, ...]
+
+TIMEOUT = 3.0
+_PASSING_REPLIES = ("BUSY", "MASTERDOWN", "MISCONF", "NOREPLICAS", "UNBLOCKED", "Link with MASTER")
+_links: "weakref.WeakSet[Link]" = weakref.WeakSet()
+
+
+class Link:
+    """Every command that Onward sends is safe to send twice, so a broken connection is retried once."""
+
+    def __init__(self, address: Address, library: Library) -> None:
+        self.address = address
+        self.library = library
+        self.pool = address.pool(TIMEOUT)
+        # redis-py's client and pool take longer per command than the round trip does.
+        self._idle: list[Any] = []
+        _links.add(self)
+
+    def call(self, command: Command) -> Any:
+        """The reply to one command."""
+        return self.call_many((command,))[0]
+
+    def call_many(self, commands: Sequence[Command], *, keep_errors: bool = False) -> list[Any]:
+        """The replies to several commands, in one round trip."""
+        packed = [b"".join(map(pack_command, commands))]
+        try:
+            try:
+                return self._converse(packed, len(commands), keep_errors)
+            except (redis.ConnectionError, ReadOnlyError):
+                self.close()
+                return self._converse(packed, len(commands), keep_errors)
+        except (redis.RedisError, OSError) as error:
+            raise self.translate(error) from None
+
+    def _converse(self, packed: list[bytes], count: int, keep_errors: bool) -> list[Any]:
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = self.connection()
+        try:
+            replies, failure = _exchange(connection, packed, count)
+            if failure and str(failure).startswith("Function not found"):
+                load: Command = ("FUNCTION", "LOAD", "REPLACE", self.library.source)
+                _, failure = _exchange(connection, [pack_command(load)], 1)
+                if failure:
+                    raise failure
+                replies, failure = _exchange(connection, packed, count)
+            if failure and (not keep_errors or isinstance(failure, ReadOnlyError)):
+                raise failure
+        except BaseException:
+            connection.disconnect()
+            raise
+        self._idle.append(connection)
+        return replies
+
+    def connection(self) -> Any:
+        """A connection of the caller's own, not yet open."""
+        return self.pool.connection_class(**self.pool.connection_kwargs)
+
+    def close(self) -> None:
+        """Drop the idle connections."""
+        idle, self._idle = self._idle, []
+        for connection in idle:
+            connection.disconnect()
+
+    def translate(self, error: Exception) -> Exception:
+        """Onward's error for one of redis-py's."""
+        where, text = f"Redis at {self.address.label}", str(error)
+        if isinstance(error, OutOfMemoryError) or text.startswith("OOM"):
+            return RedisFullError(f"{where} is full (maxmemory) and took nothing; free or add memory")
+        if isinstance(error, AuthenticationError):
+            return ConfigError(f"{where} refused the user name or password in the URL")
+        if isinstance(error, NoPermissionError) or "NOPERM" in text or "ACL failure" in text:
+            return ConfigError(f"{where} denies this user something that Onward needs: {text.partition(' script:')[0]}")
+        if text.startswith("ONWARD_FORMAT"):
+            return ConfigError(f"{where} holds format {text.split()[1]}, from a newer Onward; upgrade this one")
+        if text.startswith("unknown command"):
+            return ConfigError(f"{where} has no {text.split()[2]} command; Onward needs Redis 7 or later, or Valkey")
+        passing = isinstance(error, ReadOnlyError) or text.startswith(_PASSING_REPLIES)
+        if isinstance(error, redis.ResponseError) and not passing:
+            return OnwardError(f"{where} answered: {text}")
+        return UnavailableError(f"{where} is not available: {text or type(error).__name__}")
+
+
+def _exchange(connection: Any, packed: list[bytes], count: int) -> tuple[list[Any], Exception | None]:
+    connection.send_packed_command(packed, check_health=False)
+    replies: list[Any] = []
+    failure = None
+    for _ in range(count):
+        try:
+            replies.append(connection.read_response())
+        except redis.ResponseError as error:
+            replies.append(error)
+            failure = failure or error
+    return replies, failure
+
+
+def _forget_connections() -> None:
+    for link in _links:
+        link._idle = []
+
+
+os.register_at_fork(after_in_child=_forget_connections)

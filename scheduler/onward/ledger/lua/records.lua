@@ -1,0 +1,189 @@
+-- Runs, units and tallies: loaded once a call, and written back when it ends.
+--
+-- A ref names a unit: "run|step" or "run|step|item". A place is a ref with its run, step and unit loaded.
+-- Records omit their defaults: no status is PENDING, no phase is idle, and no role is "run".
+
+local ANSWERED = {SUCCESS = true, DEGRADED = true, COMPENSATED = true}
+local UNFINISHED = {PENDING = true, RUNNING = true, FAILED_RETRYABLE = true}
+local AFTERMATH = {compensate = true, undo = true}
+
+local function is_closed(unit)
+  return unit.status ~= nil and not UNFINISHED[unit.status]
+end
+
+-- Whether work goes on although nobody awaits it: a write under way or in doubt, a child, an aftermath.
+local function is_protected(step, unit, is_item)
+  if not unit.phase then return false end
+  if AFTERMATH[unit.role or ''] then return true end
+  if (step.map and not is_item) or unit.phase == 'staged' then return false end
+  return unit.unsure or unit.children or (unit.phase == 'running' and (step.effect or step.nested)) or false
+end
+
+local function adopt_run(id, head, plan)
+  local run = {
+    id = id, key = P .. 'run:' .. id, head = head, plan = plan, units = {}, writes = {},
+    was_status = head.status, was_ended = head.ended, was_settled = head.settled,
+    was_expiring = head.settled and not head.letters and not head.parent,
+  }
+  runs[id] = run
+  run_list[#run_list + 1] = run
+  return run
+end
+
+local function decode_unit(step, packed)
+  if packed then return unpack_record(packed) end
+  -- A first step is ready from the start, without a record that says so.
+  return step.root and {phase = 'ready'} or {}
+end
+
+-- `name` is a step that the caller is about to need, which comes along in the same read.
+local function load_run(id, name)
+  local run = runs[id]
+  if run ~= nil then return run end
+  local stored = call('HMGET', P .. 'run:' .. id, 'head', 's:' .. (name or ''))
+  local head = stored[1] and unpack_record(stored[1])
+  local plan = head and wiring(head.plan)
+  if not plan then
+    runs[id] = false
+    return false
+  end
+  run = adopt_run(id, head, plan)
+  run.packed_head = stored[1]
+  local step = name and plan.steps[name]
+  if step then run.units[name] = decode_unit(step, stored[2]) end
+  return run
+end
+
+local function step_unit(run, step)
+  local unit = run.units[step.name]
+  if not unit then
+    unit = decode_unit(step, call('HGET', run.key, step.field))
+    run.units[step.name] = unit
+  end
+  return unit
+end
+
+local function step_place(run, step)
+  return {run = run, step = step, ref = run.id .. '|' .. step.name, unit = step_unit(run, step)}
+end
+
+local function items_key(run, name)
+  return run.key .. ':items:' .. name
+end
+
+-- The place of a ref, or nil if its run or step is gone. A map's own refs end in the sweep that made them.
+local function locate(ref)
+  local id, name, item, sweep = string.match(ref, '^([^|]+)|([^|]+)|?(%d*)|?(%d*)$')
+  local run = id and load_run(id, name)
+  local step = run and run.plan.steps[name]
+  if not step then return nil end
+  if item == '' then return {run = run, step = step, ref = ref, unit = step_unit(run, step)} end
+  local key = items_key(run, name)
+  local packed = call('HGET', key, 's:' .. item)
+  return {
+    run = run, step = step, item = item, key = key, sweep = tonumber(sweep),
+    ref = sweep == '' and ref or id .. '|' .. name .. '|' .. item,
+    unit = packed and unpack_record(packed) or {},
+  }
+end
+
+local function tally_of(run, step)
+  run.tallies = run.tallies or {}
+  local tally = run.tallies[step.name]
+  if not tally then
+    local packed = call('HGET', run.key, 't:' .. step.name)
+    tally = packed and unpack_record(packed) or {}
+    run.tallies[step.name] = tally
+  end
+  return tally
+end
+
+local function add(tally, name, amount)
+  local sum = (tally[name] or 0) + amount
+  tally[name] = sum ~= 0 and sum or nil
+end
+
+local function revise(run)
+  run.revised = true
+end
+
+-- Adds an item to its map's counts, or with sign -1 takes it out.
+local function count_item(at, sign)
+  local unit, tally = at.unit, tally_of(at.run, at.step)
+  local status = unit.status
+  at.run.writes['t:' .. at.step.name] = tally
+  if unit.phase == 'running' then add(tally, 'running', sign) end
+  if is_protected(at.step, unit, true) then
+    -- A decision that saw no write under way must not stand.
+    if not tally.busy then revise(at.run) end
+    add(tally, 'busy', sign)
+  end
+  if unit.spawned and not unit.undone then add(tally, 'spawned', sign) end
+  if unit.unsure and (is_closed(unit) or unit.phase == 'staged') then add(tally, 'unsure', sign) end
+  if not is_closed(unit) then return end
+  add(tally, 'closed', sign)
+  if ANSWERED[status] or unit.draft then add(tally, 'valued', sign) end
+  if ANSWERED[status] then
+    add(tally, 'ok', sign)
+    if status == 'DEGRADED' then add(tally, 'degraded', sign) end
+    if status == 'COMPENSATED' then add(tally, 'repaired', sign) end
+    if status ~= 'SUCCESS' or unit.untrusted then add(tally, 'untrusted', sign) end
+    if unit.gap then add(tally, 'gaps', sign) end
+  elseif status == 'COMPENSATING' then
+    add(tally, 'repairing', sign)
+  elseif status == 'UNDONE' then
+    add(tally, 'undone', sign)
+  elseif unit.error then
+    local is_fault = status ~= 'BLOCKED' and unit.error.kind ~= 'gap'
+    if sign > 0 and (not tally.error or (is_fault and not tally.faults)) then tally.error = unit.error end
+    if is_fault then add(tally, 'faults', sign) end
+    if status == 'BLOCKED' then add(tally, 'blocked', sign) end
+  end
+  if unit.stuck then
+    add(tally, unit.role == 'undo' and 'undo_failed' or 'compensation_failed', sign)
+    if sign > 0 then tally.stuck = unit.stuck end
+  end
+end
+
+-- A unit is changed between `lift` and `save`.
+local function lift(at)
+  if at.unit.phase == 'delayed' then call('ZREM', P .. 'due', 'unit|' .. at.ref) end
+  if at.item then count_item(at, -1) end
+end
+
+local function save(at, value)
+  local run = at.run
+  if at.item then
+    count_item(at, 1)
+    at.packed = pack(at.unit)
+    if value then
+      call('HSET', at.key, 's:' .. at.item, at.packed, 'v:' .. at.item, value)
+    else
+      call('HSET', at.key, 's:' .. at.item, at.packed)
+    end
+    return
+  end
+  run.units[at.step.name], run.writes[at.step.field], run.revised = at.unit, at.unit, true
+  if value then
+    run.writes['v:' .. at.step.name] = value
+    run.head.bytes = (run.head.bytes or 0) + #value
+  end
+end
+
+-- Hands the run to the coordinator.
+local function need_decision(run)
+  run.undecided, run.revised = true, true
+end
+
+local function wake_at(run, time)
+  run.wake = math.min(run.wake or time, time)
+end
+
+-- Whether the run has stopped waiting for this unit.
+local function is_abandoned(at)
+  local head = at.run.head
+  if head.cancelled or head.overdue or (head.deadline and NOW >= head.deadline) then return true end
+  if not at.item then return at.unit.halted end
+  local map = step_unit(at.run, at.step)
+  return map.halted or map.phase ~= 'open' or map.role ~= nil
+end

@@ -1,0 +1,35 @@
+"""The stored form of records: MessagePack, which the scripts read and write too."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from onward.coordinator.state import Dispute, Entry, Head, Letter, Move, Tally, Unit
+
+pack = msgspec.msgpack.Encoder().encode
+to_json = msgspec.json.Encoder().encode
+
+unpack_head = msgspec.msgpack.Decoder(Head).decode
+unpack_tally = msgspec.msgpack.Decoder(Tally).decode
+read_entry = msgspec.json.Decoder(Entry).decode
+read_dispute = msgspec.json.Decoder(Dispute).decode
+read_letter = msgspec.json.Decoder(Letter).decode
+_unpack_unit = msgspec.msgpack.Decoder(Unit).decode
+_EMPTY_TABLE = b"\x90"  # Lua cannot tell an empty record from an empty array
+
+
+def unpack_unit(packed: bytes | None) -> Unit:
+    """A unit that has no record yet is pending."""
+    return _unpack_unit(packed) if packed and packed != _EMPTY_TABLE else Unit()
+
+
+def pack_set(fields: Mapping[str, Any]) -> bytes:
+    """Only the fields that hold something, since Lua takes 0, "" and {} for true."""
+    return pack({name: value for name, value in fields.items() if value})
+
+
+def move_arguments(move: Move) -> tuple[bytes, int, bytes, bytes]:
+    """A move as the scripts take it: unit, delay in ms, value and history entry."""
+    delay = int(move.delay * 1000) + 1 if move.delay else 0
+    return pack(move.unit), delay, move.value or b"", to_json(move.entry) if move.entry else b""

@@ -1,0 +1,187 @@
+"""Reading a run, and committing the coordinator's decisions about it."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from onward.coordinator.decision import Decision
+from onward.coordinator.state import Entry, Head, Letter, Phase, RunState, Unit
+from onward.flows.errors import NotFoundError
+from onward.flows.plan import Plan, StepPlan
+from onward.ledger import records
+from onward.ledger.ledger import Ledger, pairs
+from onward.ledger.link import Command
+from onward.ledger.submission import new_run_id
+from onward.ledger.wiring import is_root
+
+PAGE = 2000
+HISTORY_SLOTS = 20
+
+
+class Snapshot:
+    """A run at one moment. Records are decoded when they are first used, and large values fetched then."""
+
+    __slots__ = ("_disputes", "_fields", "_state", "head", "id", "ledger", "now")
+
+    def __init__(self, ledger: Ledger, run_id: str, reply: Any) -> None:
+        if reply is None:
+            raise NotFoundError(
+                f"app {ledger.app!r} has no run {run_id!r}; an ended run is deleted after its retention"
+            )
+        self.ledger, self.id = ledger, run_id
+        self.now: int = reply[0]
+        self._fields: dict[bytes, bytes] = pairs(reply[1])
+        self._disputes = reply[2]
+        self.head: Head = records.unpack_head(self._fields[b"head"])
+        self._state: RunState | None = None
+
+    @property
+    def plan(self) -> Plan:
+        """The graph that the run has."""
+        return self.ledger.plan(self.head.plan)
+
+    def unit(self, step: StepPlan) -> Unit:
+        """One step's record."""
+        packed = self._fields.get(b"s:" + step.name.encode())
+        return Unit(phase=Phase.READY) if packed is None and is_root(self.plan, step) else records.unpack_unit(packed)
+
+    @property
+    def state(self) -> RunState:
+        """Every record."""
+        if self._state is None:
+            steps = self.plan.steps
+            counts = {step.name: self._fields.get(b"t:" + step.name.encode()) for step in steps if step.is_map}
+            self._state = RunState(
+                self.id,
+                self.now,
+                self.head,
+                {step.name: self.unit(step) for step in steps},
+                {name: records.unpack_tally(packed) for name, packed in counts.items() if packed},
+                {claim.decode(): records.read_dispute(text) for claim, text in pairs(self._disputes).items()},
+            )
+        return self._state
+
+    def field(self, name: str) -> bytes:
+        """The JSON of "input", or of "v:" and a step's name."""
+        stored: bytes | None = self._fields.get(name.encode()) or self.ledger.ask("HGET", f"run:{self.id}", name)
+        if stored is None:
+            raise NotFoundError(f"run {self.id} was deleted after its retention, before this value was read")
+        return stored
+
+
+def read_command(ledger: Ledger, run_id: str, watcher: str | None = None, *, settled: bool = False) -> Command:
+    """Reads a run. With a `watcher`, a run that has not ended answers 0, and tells that channel when it has."""
+    if watcher is None:
+        return ledger.command("read", run_id)
+    return ledger.command("read", run_id, watcher, b"settled" if settled else b"ended")
+
+
+def read_run(ledger: Ledger, run_id: str) -> Snapshot:
+    """Raises `NotFoundError` if there is no such run."""
+    is_id = run_id.isascii() and run_id.isalnum()
+    return Snapshot(ledger, run_id, ledger.link.call(read_command(ledger, run_id)) if is_id else None)
+
+
+def read_fields(ledger: Ledger, run_id: str, fields: Sequence[str]) -> list[bytes | None]:
+    """Some of a run's fields, in pages."""
+    pages = (fields[first : first + PAGE] for first in range(0, len(fields), PAGE))
+    return [stored for page in pages for stored in ledger.ask("HMGET", f"run:{run_id}", *page)]
+
+
+@dataclass(slots=True)
+class Item:
+    """One item of a map. `value` holds the argument instead, if that was asked for."""
+
+    index: int
+    unit: Unit
+    value: bytes | None
+    key: bytes | None
+
+
+def read_items(
+    ledger: Ledger, run_id: str, step: StepPlan, indexes: range, *, arguments: bool = False
+) -> Iterator[Item]:
+    """A map's items, in pages. Each item's record and value are from the same moment."""
+    own = f"{ledger.prefix}run:{run_id}:items:{step.name}"
+    keys = f"{ledger.prefix}run:{run_id}:items:{step.keyed_by}"
+    second = b"a:%d" if arguments else b"v:%d"
+    for first in range(0, len(indexes), PAGE):
+        page = indexes[first : first + PAGE]
+        commands: list[Command] = [("HMGET", own, *[b"s:%d" % i for i in page], *[second % i for i in page])]
+        if step.keyed_by:
+            commands.append(("HMGET", keys, *[b"k:%d" % i for i in page]))
+        stored, *named = ledger.link.call_many(commands)
+        names = named[0] if named else [None] * len(page)
+        yield from map(Item, page, map(records.unpack_unit, stored[: len(page)]), stored[len(page) :], names)
+
+
+def count_items(ledger: Ledger, run_id: str, step: str) -> int:
+    """How many items a map has."""
+    packed = ledger.ask("HGET", f"run:{run_id}", f"t:{step}")
+    return records.unpack_tally(packed).total if packed else 0
+
+
+def read_history(ledger: Ledger, run_id: str, step: str, item: int | None = None) -> list[Entry]:
+    """A unit's logged attempts, oldest first."""
+    fields = [f"{step}|{'' if item is None else item}|{slot}" for slot in range(HISTORY_SLOTS)]
+    stored = ledger.ask("HMGET", f"run:{run_id}:history", *fields)
+    return sorted((records.read_entry(entry) for entry in stored if entry), key=lambda entry: entry.number)
+
+
+def read_memo(ledger: Ledger, ref: str) -> bytes | None:
+    """What a nested step last stored for itself. `ref` is "run|step" or "run|step|item"."""
+    return ledger.ask("HGET", f"run:{ref.partition('|')[0]}:memos", ref)  # type: ignore[no-any-return]
+
+
+def read_rulings(ledger: Ledger, run_id: str) -> dict[str, bytes]:
+    """What people decided about the run's conflicts, by claim."""
+    return {claim.decode(): text for claim, text in pairs(ledger.ask("HGETALL", f"run:{run_id}:rulings")).items()}
+
+
+def read_children(ledger: Ledger, run_id: str, step: str, limit: int | None = None) -> list[str]:
+    """The ids of the runs that a step has started."""
+    stored = ledger.ask("LRANGE", f"run:{run_id}:children:{step}", 0, -1 if limit is None else limit - 1)
+    return [child.decode() for child in stored]
+
+
+def mark_cancelled(ledger: Ledger, run_id: str, *, force: bool = False) -> bool:
+    """From now on nothing of the run's main path starts. False if it had ended or was cancelled already."""
+    return bool(ledger.run("cancel", run_id, "force" if force else ""))
+
+
+def letter_group(letter: Letter) -> str:
+    """Letters of one flow, step, reason and type of error form a group."""
+    parts = (letter.flow, letter.step, letter.reason, letter.error.type)
+    return hashlib.blake2b("\n".join(parts).encode(), digest_size=8).hexdigest()
+
+
+def commit(ledger: Ledger, decision: Decision, revision: int) -> bool:
+    """Write a decision, unless the run has changed since `revision`."""
+    letters = [
+        {
+            "id": new.id,
+            "group": letter_group(new),
+            "record": records.to_json(new).decode(),
+            "notice": new_run_id(),
+        }
+        for new in decision.new_letters
+    ]
+    disputes = {claim: records.to_json(new).decode() if new else "" for claim, new in decision.disputes.items()}
+    errands = {
+        "dropped": decision.dropped,
+        "fields": {name: data.decode() for name, data in decision.fields.items()},
+        "disputes": disputes,
+        "rulings": {claim: ruling.decode() for claim, ruling in decision.rulings.items()},
+        "closed_letters": decision.closed_letters,
+        "letters": letters,
+        "cancel_children": decision.cancel_children,
+        "stops": decision.stops,
+        "wake": decision.wake_at,
+    }
+    moves = [part for name, move in decision.moves.items() for part in (name, *records.move_arguments(move))]
+    head = records.pack(decision.head)
+    reply: int = ledger.run("commit", decision.run.id, revision, head, records.pack_set(errands), *moves)
+    if not isinstance(reply, int):
+        raise NotFoundError(f"version {decision.head.plan} of flow {decision.plan.name} is missing from Redis")
+    return bool(reply)

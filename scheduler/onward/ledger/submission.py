@@ -1,0 +1,87 @@
+"""Storing new runs."""
+
+import math
+import os
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from onward.flows.errors import KeyConflictError, UnavailableError
+from onward.flows.plan import Plan
+from onward.flows.submitting import NO_OPTIONS, Options
+from onward.flows.values import canonical_digest
+from onward.ledger.ledger import Ledger
+from onward.ledger.link import Command
+from onward.ledger.records import pack_set
+
+REPLICA_WAIT_MS = 2000
+
+
+def new_run_id() -> str:
+    """24 hex digits that sort by time."""
+    return f"{time.time_ns() >> 20:011x}{os.urandom(7).hex()[1:]}"
+
+
+class Submission:
+    """Runs of one flow that are stored together. Their ids are chosen here, so sending it twice is safe."""
+
+    __slots__ = ("commands", "ids", "inputs", "ledger", "plan")
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        plan: Plan,
+        inputs: Sequence[tuple[bytes, str | None]],
+        options: Options,
+        trace: Mapping[str, str] | None = None,
+    ) -> None:
+        self.ledger, self.plan, self.inputs = ledger, plan, inputs
+        self.ids = [new_run_id() for _ in inputs]
+        args: list[Any] = []
+        for run_id, (data, key) in zip(self.ids, inputs, strict=True):
+            args += (run_id, key, canonical_digest(data), data) if key else (run_id, b"", b"", data)
+        packed = b"" if options is NO_OPTIONS and not trace else _pack_options(options, trace)
+        self.commands: list[Command] = [ledger.command("submit", plan.digest, packed, *args)]
+        if ledger.min_replicas:
+            self.commands.append(("WAIT", ledger.min_replicas, REPLICA_WAIT_MS))
+
+    def send(self) -> list[str]:
+        """Store the runs, and give their ids."""
+        replies = self.ledger.link.call_many(self.commands)
+        if replies[0] == b"NO_PLAN":
+            self.ledger.register(self.plan)
+            replies = self.ledger.link.call_many(self.commands)
+        return self.accept(replies)
+
+    def accept(self, replies: Sequence[Any]) -> list[str]:
+        """The runs' ids, from the replies to `commands`. A key that was used before gives its first run."""
+        for position, run_id, same in replies[0]:
+            if not same:
+                raise KeyConflictError(
+                    f"the key {self.inputs[position][1]!r} of {self.plan.name} belongs to run {run_id.decode()}, "
+                    f"which had another input; use a new key"
+                )
+            self.ids[position] = run_id.decode()
+        if len(replies) > 1 and replies[1] < self.ledger.min_replicas:
+            raise UnavailableError(
+                f"the run is stored, but only {replies[1]} of {self.ledger.min_replicas} replicas confirmed it, so a "
+                f"failover could lose it; submit again with the same key, or set ONWARD_MIN_REPLICAS=0"
+            )
+        return self.ids
+
+
+def _pack_options(options: Options, trace: Mapping[str, str] | None) -> bytes:
+    return pack_set(
+        {
+            "delay": math.ceil(options.delay * 1000),
+            "at": options.at and math.ceil(options.at.timestamp() * 1000),
+            "priority": options.priority != "normal" and options.priority,
+            "trace": trace,
+        }
+    )
+
+
+def run_for_key(ledger: Ledger, flow: str, key: str) -> str | None:
+    """The id of the run that a submit key names."""
+    stored = ledger.ask("GET", f"key:{flow}:{key}")
+    return stored and stored.decode().partition(" ")[0]  # type: ignore[no-any-return]

@@ -1,0 +1,109 @@
+"""What the scripts need to know of a plan: counters, successors, queues and the fields to read."""
+
+from typing import Any
+
+import msgspec
+
+from onward.flows.plan import RUN, Mode, Plan, StepPlan, required_sources
+
+MAX_INLINE_SOURCES = 64
+
+
+def read_sources(plan: Plan, step: StepPlan, is_item: bool) -> list[str]:
+    """The steps whose records a unit is given. An item gets its own argument instead of the whole list."""
+    edges = [edge for edge in step.all_edges if not (is_item and edge.mode is Mode.EACH)]
+    return list(dict.fromkeys(source for edge in edges for source in edge.sources))
+
+
+def reads_input(plan: Plan, step: StepPlan, is_item: bool) -> bool:
+    """Whether a unit is given the run's input."""
+    if plan.parameters is not None or (step.limit and not step.is_map):
+        return True
+    modes = (Mode.INPUT,) if is_item else (Mode.INPUT, Mode.EACH)
+    return any(edge.mode in modes and not edge.sources for edge in step.all_edges)
+
+
+def input_fields(plan: Plan, step: StepPlan, is_item: bool, *, with_input: bool = False) -> list[str]:
+    """The run's fields for a unit: each source's record and value, the input, and for an item its map."""
+    fields = [f"{kind}:{source}" for source in read_sources(plan, step, is_item) for kind in "sv"]
+    if with_input or reads_input(plan, step, is_item):
+        fields.append("input")
+    if is_item:
+        fields.append(f"s:{step.name}")
+    return fields
+
+
+def wire(plan: Plan) -> bytes:
+    """The wiring as JSON. What is unset is left out, since Lua takes JSON's null for true."""
+    clocks: dict[str, list[str]] = {}
+    for step in plan.steps:
+        for branch in plan.branches(step) if step.deadline else ():
+            clocks.setdefault(branch, []).append(step.name)
+    roots = [step for step in plan.steps if is_root(plan, step)]
+    hard = {step.name: required_sources(step) for step in plan.steps}
+    flow = {
+        "name": plan.name,
+        "size": len(plan.steps),
+        "timeout": plan.timeout,
+        "fail_fast": plan.fail_fast,
+        "drill": plan.drill,
+        "signals": bool(plan.signals),
+        "deadlines": bool(clocks),
+        "roots": [step.name for step in roots],
+        "root_queues": {step.handlers[RUN].queue: True for step in roots},
+        "keyed_steps": [step.name for step in plan.steps if step.is_map or step.nested],
+        "steps": {step.name: _wire_step(plan, step, clocks.get(step.name), hard) for step in plan.steps},
+    }
+    return msgspec.json.encode(_set_only(flow))
+
+
+def is_root(plan: Plan, step: StepPlan) -> bool:
+    """Whether the step is ready as soon as its run starts."""
+    return not step.is_signal and not plan.awaited[step.name]
+
+
+def _wire_step(plan: Plan, step: StepPlan, clocks: list[str] | None, hard: dict[str, set[str]]) -> dict[str, Any]:
+    consumers = [] if step.is_signal else plan.consumers[step.name]
+    few = len(step.sources) <= MAX_INLINE_SOURCES
+    links = [
+        {
+            "step": consumer.name,
+            "streams": consumer.upstream == step.name,
+            "hard": step.name in hard[consumer.name] or consumer.upstream == step.name,
+        }
+        for consumer in consumers
+    ]
+    handlers = {
+        role: {
+            "queue": handler.queue,
+            "queue_setting": "queue" if role == RUN else f"{role.partition(':')[0]}_queue",
+            "is_async": handler.is_async,
+        }
+        for role, handler in step.handlers.items()
+    }
+    return _set_only(
+        {
+            "root": is_root(plan, step),
+            "inputs": len(plan.awaited[step.name]),
+            "next": [_set_only(link) for link in links],
+            "streamed": any(link["streams"] for link in links),
+            "join": len(step.sources) > 1 or any(plan.by_name[name].is_map for name in step.sources),
+            "handlers": handlers,
+            "fields": input_fields(plan, step, False) if few else None,
+            "item_fields": input_fields(plan, step, True) if few and step.is_map else None,
+            "clocks": clocks,
+            "deadline": step.deadline,
+            "effect": step.effect,
+            "writes": step.writes,
+            "nested": step.nested,
+            "limited": step.limit is not None,
+            "map": step.is_map,
+            "concurrency": step.concurrency,
+            "upstream": step.upstream,
+            "keyed_by": step.keyed_by,
+        }
+    )
+
+
+def _set_only(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None and value is not False}

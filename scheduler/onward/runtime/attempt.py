@@ -1,0 +1,231 @@
+"""One attempt: from a unit that was started to the settlement that ends it."""
+
+import logging
+import random
+import time
+from collections.abc import Callable
+from dataclasses import replace as amended
+from typing import Any, NoReturn
+
+from msgspec.structs import replace
+
+from onward.coordinator import ladder
+from onward.coordinator.admission import Verdict, admit, refuse, versions
+from onward.coordinator.classify import classify
+from onward.coordinator.state import Move, Phase
+from onward.flows.errors import NOTHING, FinalError, InputError, StepError, StepTimeout, UnavailableError
+from onward.flows.nesting import Suspend, undo_children
+from onward.flows.outcomes import Failure
+from onward.flows.plan import COMPENSATE, RECONCILE, RUN, UNDO, EdgePlan, is_forward
+from onward.flows.secrets import secrets_in
+from onward.flows.statuses import Kind, StepStatus
+from onward.ledger.holds import Settlement, settlement
+from onward.runtime import guards
+from onward.runtime.inputs import Inputs
+from onward.runtime.listing import list_items
+from onward.runtime.situation import Situation, attempt_id
+
+logger = logging.getLogger("onward")
+
+LOOK_AGAIN = 0.5
+BREAKER_OPEN = Failure(Kind.TRANSIENT, "BreakerOpen", "the breaker is open after repeated failures")
+
+
+class NoCall(BaseException):
+    """The attempt ends without calling its handler. With no move, the ledger has taken the unit back."""
+
+    def __init__(self, move: Move | None, extras: dict[str, Any] | None = None) -> None:
+        self.move, self.extras = move, extras
+
+
+class Attempt(Situation):
+    """Call `prepare`, then the function that it gives, then `returned` or `raised`."""
+
+    called = False
+    timed_out = False
+    announced = False  # to Flower
+    kill_at = 0.0
+    cost = 0.0  # how long an async handler has kept its loop busy
+    arguments: dict[str, Any] = {}  # noqa: RUF012  # replaced, never changed
+    move: Move | None = None
+    error: Failure | None = None
+
+    @property
+    def spot(self) -> ladder.Spot:
+        """The unit's place, for the ladder."""
+        left = None if self.run_left is None else self.run_left - (time.monotonic() - self.began)
+        return ladder.Spot(self.routine.step, self.routine.is_item, left, random.random())
+
+    def prepare(self) -> Callable[..., Any]:
+        """Read the inputs into `arguments`, and give the function to call. May raise `NoCall`."""
+        routine, work = self.routine, self.work
+        if routine.misfit:
+            raise NoCall(self._wait_for_code())
+        self.read = read = Inputs(self.host.ledger, routine, work)
+        self.trusted = read.all_trusted()
+        if read.units and is_forward(routine.role):
+            work.unit.read = versions(read.units)
+        if routine.when and not work.unit.children:
+            self._admit(routine.when.plan.edges)
+            if not routine.when.fn(**read.arguments(routine.when)):
+                raise NoCall(refuse(self.spot, work.unit, Verdict.NOT_TAKEN, [], read.units))
+        if not (routine.lists_items and routine.role == UNDO) and (read.units or not self.trusted):
+            self._admit(routine.edges)
+        if routine.lists_items:
+            self._open_map()
+        if routine.plan.drill == work.step and routine.role == RUN:
+            raise NoCall(ladder.descend(self.spot, work.unit))
+        fn = routine.handler.fn
+        self.arguments = read.arguments(routine.handler)
+        if routine.role == UNDO:
+            fn = self._prepare_undo()
+        if routine.is_guarded and not work.unit.children:
+            self._pass_guards()
+        return self.host.intercept(self, fn) if self.host.intercept else fn
+
+    def _wait_for_code(self) -> Move:
+        unit = self.work.unit
+        waited = (unit.started - unit.since) / 1000 if unit.since else 0
+        if waited > self.host.settings.stranded_after:
+            return ladder.strand(self.spot, unit, self.routine.misfit)
+        move = ladder.unstart(unit, delay=min(max(waited / 10, 0.05), 30), reason=self.routine.misfit)
+        move.unit.since = unit.since or unit.started
+        return move
+
+    def _admit(self, edges: tuple[EdgePlan, ...]) -> None:
+        routine, unit, units = self.routine, self.work.unit, self.read.units
+        verdict, blocking = admit(routine.step, self.read.admissible(edges), units, is_item=routine.is_item)
+        if verdict is Verdict.GO:
+            return
+        if verdict is Verdict.WAIT:
+            if routine.is_item or not is_forward(unit.role):
+                raise NoCall(ladder.unstart(unit, delay=LOOK_AGAIN, reason="waits for an input"))
+            raise NoCall(Move(replace(unit, status=StepStatus.PENDING, phase=Phase.IDLE, awaiting=True, waiting=0)))
+        if unit.role == RUN and not unit.unsure:
+            raise NoCall(refuse(self.spot, unit, verdict, blocking, units))
+        if is_forward(unit.role):
+            raise NoCall(ladder.descend(self.spot, unit))
+        raise FinalError(f"{routine.handler.name} needs {', '.join(blocking) or 'a step that was not taken'}")
+
+    def _open_map(self) -> NoReturn:
+        unit, read = self.work.unit, self.read
+        opened = replace(unit, phase=Phase.OPEN, listed=True, alone=False)
+        if unit.role == RUN:
+            # The items judge their other inputs themselves, but they do not see where the list came from.
+            source = self.routine.node.each
+            opened.untrusted = source is not None and not source.is_map and not read.units[source.name].trusted
+        raise NoCall(Move(opened), {"total": list_items(read)})
+
+    def _prepare_undo(self) -> Callable[..., Any]:
+        handler = self.routine.handler
+        if handler.fn is undo_children or not self.work.unit.answered:
+            self.arguments = {"_value": None}
+            return undo_children
+        self.arguments[handler.given[0]] = self.own_value()
+        return handler.fn
+
+    def _pass_guards(self) -> None:
+        answer, unit, step = guards.ask(self.read), self.work.unit, self.routine.step
+        if answer is True:
+            return
+        if answer is False:
+            raise NoCall(None)
+        if step.fallbacks and step.use_fallback and not unit.unsure:
+            move = ladder.descend(self.spot, replace(unit, error=BREAKER_OPEN))
+            raise NoCall(ladder.logged(move, unit, 0, BREAKER_OPEN))
+        raise NoCall(ladder.unstart(unit, delay=answer, reason="waits for its breaker to close"))
+
+    def returned(self, value: object) -> Settlement | None:
+        """The handler gave a value."""
+        routine, unit = self.routine, self.work.unit
+        role = unit.role
+        if self.timed_out and not routine.step.effect and is_forward(role):
+            return self.raised(StepTimeout())  # it swallowed the interruption
+        if role == RECONCILE and value is NOTHING:
+            return self._settle(ladder.not_written(self.spot, unit), None)
+        has_no_value = role == UNDO or (role == COMPENSATE and not routine.step.repairs)
+        try:
+            data = None if has_no_value else routine.node.codec.encode(value)
+        except InputError as error:
+            return self.raised(error)
+        move = ladder.succeed(unit, data, untrusted=not self.trusted)
+        if self.nested:
+            self.nested.mark(move.unit)
+        return self._settle(move, None)
+
+    def raised(self, error: BaseException) -> Settlement | None:
+        """`prepare` or the handler raised. Nothing that a handler raises goes any further than this."""
+        work, unit = self.work, self.work.unit
+        if isinstance(error, NoCall):
+            return settlement(work, error.move, extras=error.extras) if error.move else None
+        if isinstance(error, Suspend) and self.routine.step.nested:
+            return self._suspend(error)
+        if self.cancelled or (isinstance(error, UnavailableError) and not self.called):
+            return settlement(work, ladder.unstart(unit, delay=LOOK_AGAIN))
+        if self.routine.step.nested and self._is_halted():
+            return settlement(work, Move(replace(unit, status=StepStatus.PENDING, phase=Phase.IDLE, children=())))
+        spot = self.spot
+        failure = self._classify(error, write=self.called and spot.is_write(unit.role))
+        move = ladder.fail(spot, unit, failure, partial=self._partial_of(error))
+        logger.warning("%s in run %s: %s (%s)", self.label, work.run_id, failure, move.words)
+        return self._settle(move, failure)
+
+    def handed_back(self) -> Settlement:
+        """The attempt was never begun."""
+        return settlement(self.work, ladder.unstart(self.work.unit))
+
+    @property
+    def label(self) -> str:
+        """The attempt's name for people: "flow.step"."""
+        return f"{self.routine.plan.name}.{self.work.step}"
+
+    def _is_halted(self) -> bool:
+        head, owner = self.work.head, self.read.owner if self.called else self.work.unit
+        return not self.work.unit.closed and (head.cancelled or bool(head.overdue) or owner.halted)
+
+    def _suspend(self, wish: Suspend) -> Settlement:
+        move = ladder.unstart(self.work.unit, delay=wish.delay)
+        if wish.children:
+            move.unit.status, move.unit.phase = self.work.unit.status, Phase.PARKED
+            move.unit.children, move.unit.reason = wish.children, "waits for its child runs"
+        extras = None if wish.memo is None else {"memo": wish.memo.decode()}
+        self.move = move
+        return settlement(self.work, move, cost=self._cost(), extras=extras)
+
+    def _classify(self, error: BaseException, *, write: bool) -> Failure:
+        retry = self.routine.handler.retry
+        if self.timed_out and not isinstance(error, StepError):
+            # However the handler took the interruption, the cause is that its time was up.
+            error = StepTimeout(f"no answer in {self.timeout:g} s").with_traceback(error.__traceback__)
+        rules, secrets = self.host.catalog.rules, secrets_in(self.arguments)
+        failure = classify(error, write=write, on=retry.on, never=retry.never, rules=rules, secrets=secrets)
+        return amended(failure, id=attempt_id(self.work.ref, self.work.unit.logged))
+
+    def _partial_of(self, error: BaseException) -> bytes | None:
+        if not isinstance(error, StepError) or getattr(error, "partial", NOTHING) is NOTHING:
+            return None
+        try:
+            return self.routine.node.codec.encode(error.partial)
+        except InputError as refusal:
+            logger.warning("%s in run %s: its partial value is dropped: %s", self.label, self.run_id, refusal)
+            return None
+
+    def _cost(self) -> float:
+        return self.cost if self.routine.is_async else time.monotonic() - self.began
+
+    def _settle(self, move: Move, failure: Failure | None) -> Settlement:
+        routine, started, unit = self.routine, self.work.unit, move.unit
+        elapsed = time.monotonic() - self.began
+        unit.took = round(elapsed * 1000, 2)
+        unit.attempts += started.role == RUN and not routine.lists_items
+        unit.reason, unit.since, unit.due, unit.waiting, unit.children = "", 0, 0, -1, ()
+        if failure or started.logged or started.role != RUN:
+            ladder.logged(move, started, unit.took, failure)
+        extras = None
+        if self.findings and failure is None:
+            extras, unit.conflicted = self.findings.extras(), self.findings.leaves_open
+        if routine.step.breaker and self.called and started.role == RUN:
+            extras = (extras or {}) | {"breaker": guards.breaker_news(routine.step.breaker, failure)}
+        self.move, self.error = move, failure
+        cost = self.cost if routine.is_async else elapsed
+        return settlement(self.work, move, failure.kind if failure else "success", cost, extras)

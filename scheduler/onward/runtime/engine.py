@@ -1,0 +1,227 @@
+"""The engine of a worker process: it takes a message's work through the ledger, one exchange after another."""
+
+import asyncio
+import contextvars
+import inspect
+import logging
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from onward.flows.context import running
+from onward.flows.errors import StepCancelled, StepTimeout
+from onward.ledger.holds import Settlement
+from onward.runtime.attempt import Attempt
+from onward.runtime.calling import call_sync
+from onward.runtime.courier import Courier
+from onward.runtime.events import Events
+from onward.runtime.flight import Flight
+
+logger = logging.getLogger("onward")
+
+
+class Engine:
+    """The prefork pool's engine. Sync handlers have the main thread, where a signal can interrupt them."""
+
+    capacity = 256
+
+    def __init__(self, courier: Courier) -> None:
+        self.courier, self.slot = courier, courier.slot
+        self.events = Events(courier.host.ledger, self.slot)
+        self.loop = asyncio.new_event_loop()
+        self.flight = Flight(self.slot, self.events, self.capacity, self._begin, self._landed)
+        self.busy = False
+        self._started: deque[Attempt] = deque()
+        self._finished: list[Settlement] = []
+        self._news = asyncio.Event()
+        self._talker = ThreadPoolExecutor(1, thread_name_prefix="onward-ledger")
+        self._in_chord = False
+        self._interruptible: Attempt | None = None
+        self._stops_read = 0
+        self._stopped: set[int] = set()
+
+    def run_hooks(self, hooks: Iterable[Callable[[], Any]]) -> None:
+        """Call start or stop hooks. Async ones run on the loop that async handlers use."""
+        for hook in hooks:
+            if inspect.isawaitable(result := hook()):
+                self.loop.run_until_complete(result)
+
+    def work(self, message: str, *, in_chord: bool = False) -> str | None:
+        """Do a message's work and all that keeps going from it. Gives the chord body that it released."""
+        self.busy, self._in_chord, self.courier.body = True, in_chord, None
+        try:
+            self._take(self._prepare_exchange(message)())
+            while self._started:
+                if self._started[0].routine.is_async:
+                    self.loop.run_until_complete(self._fly_until_empty())
+                else:
+                    self._run_here(self._started.popleft())
+                    self._take(self._prepare_exchange()())
+        except BaseException:
+            self._started.clear()
+            self.courier.new_hold()
+            raise
+        finally:
+            self.busy = False
+        return self.courier.body
+
+    def finish(self) -> None:
+        """Wait for what is in flight, before the process exits."""
+        self.events.flush()
+
+    def on_interrupt(self, *_: object) -> None:
+        """The main process has news: an attempt is out of time, or nobody awaits it."""
+        end = self.slot.stop_count
+        if serials := set(self.slot.stops_since(self._stops_read, end)):
+            self._stops_read = end
+            self._stopped = serials | {serial for serial in self._stopped if serial > self.slot.begun}
+            if len(self.flight):
+                self.loop.call_soon_threadsafe(self.flight.stop, serials)
+        attempt = self._interruptible
+        if attempt is None:
+            return
+        # Raise at most once for each reason, so that the handler's `finally` blocks can run.
+        if attempt.work.unit.serial in serials and not attempt.cancelled:
+            attempt.cancelled = True
+            raise StepCancelled
+        if not attempt.remaining and not attempt.timed_out and not attempt.cancelled:
+            attempt.timed_out = True
+            raise StepTimeout
+
+    def _prepare_exchange(self, messages: str = "") -> Callable[[], list[Attempt] | None]:
+        finished, self._finished = self._finished, []
+        under_way = len(self.flight) + len(self._started)
+        return partial(
+            self.courier.exchange, finished, room=self.capacity - under_way, running=under_way, messages=messages,
+            in_chord=self._in_chord,
+        )  # fmt: skip
+
+    def _take(self, attempts: list[Attempt] | None) -> None:
+        if attempts is None:
+            self._started.clear()
+            self._stopped.clear()
+            self.flight.stop(None)
+        else:
+            self._started.extend(attempts)
+
+    def _begin(self, attempt: Attempt) -> bool:
+        # The main process sets `revoked` and later reads `begun`; this does the reverse, so one sees the other.
+        self.slot.begun = serial = attempt.work.unit.serial
+        attempt.began = time.monotonic()
+        return serial > self.slot.revoked and serial not in self._stopped and not attempt.cancelled
+
+    def _landed(self, attempt: Attempt, settlement: Settlement | None) -> None:
+        self.events.ended(attempt)
+        if settlement and attempt.work.unit.hold == self.courier.hold:
+            self._finished.append(settlement)
+        self._news.set()
+
+    def _run_here(self, attempt: Attempt) -> None:
+        slot = self.slot
+        if not self._begin(attempt):
+            return self._landed(attempt, attempt.handed_back())
+        slot.executing = slot.kill_serial = attempt.work.unit.serial
+        slot.timeout_at = timeout_at = attempt.began + attempt.timeout
+        slot.kill_at = timeout_at + attempt.routine.grace
+        try:
+            try:
+                self._interruptible = attempt
+                value = contextvars.copy_context().run(self._call, attempt)
+            finally:
+                self._interruptible = None
+        except BaseException as error:
+            slot.timeout_at = slot.kill_at = 0
+            settlement = attempt.raised(error)
+        else:
+            slot.timeout_at = slot.kill_at = 0
+            settlement = attempt.returned(value)
+        slot.executing = 0
+        self._landed(attempt, settlement)
+
+    def _call(self, attempt: Attempt) -> Any:
+        running.set(attempt)
+        return call_sync(attempt, self.events)
+
+    def _launch_started(self) -> None:
+        while self._started and (self._started[0].routine.is_async or self.courier.post.threads):
+            self.flight.launch(self._started.popleft())
+
+    async def _converse(self, messages: str = "") -> None:
+        """One exchange for everything that has finished. It leaves the loop only if others need the loop."""
+        exchange = self._prepare_exchange(messages)
+        self._take(await self.loop.run_in_executor(self._talker, exchange) if len(self.flight) else exchange())
+        self._launch_started()
+
+    async def _fly_until_empty(self) -> None:
+        self._launch_started()
+        while len(self.flight) or self._finished:
+            if not self._finished:
+                self._news.clear()
+                await self._news.wait()
+            await self._converse()
+
+
+class AsyncEngine(Engine):
+    """The async pool's engine. Its loop has a thread of its own, and keeps taking messages while steps wait."""
+
+    capacity = 4096
+
+    def __init__(self, courier: Courier) -> None:
+        super().__init__(courier)
+        self._messages: deque[str] = deque()
+        self._has_room = threading.Event()
+        self._waiter = False  # a Celery task waits for `_has_room`
+        self._closing = False
+        self._thread = threading.Thread(target=self._run_loop, name="onward-loop", daemon=True)
+
+    def work(self, message: str, *, in_chord: bool = False) -> None:
+        """Hand a message to the loop. Celery sends no other until this returns, which is the flow control."""
+        if self._thread.ident is None:
+            self._thread.start()
+        self.busy = True
+        self._has_room.clear()
+        self.loop.call_soon_threadsafe(self._arrive, message)
+        self._has_room.wait()
+
+    def finish(self) -> None:
+        if self._thread.is_alive():
+            self._closing = True
+            self.loop.call_soon_threadsafe(self._news.set)
+            self._thread.join()
+        super().finish()
+
+    def _arrive(self, message: str) -> None:
+        self._messages.append(message)
+        self._news.set()
+        self._waiter = True
+
+    def _run_loop(self) -> None:
+        try:
+            self.loop.run_until_complete(self._serve())
+        except BaseException:
+            logger.critical("the event loop failed; this process is replaced", exc_info=True)
+            os._exit(1)
+
+    async def _serve(self) -> None:
+        while not (self._closing and not len(self.flight) and not self._finished):
+            if self._messages or self._finished:
+                messages = " ".join(self._messages)
+                self._messages.clear()
+                await self._converse(messages)
+            else:
+                self._news.clear()
+                await self._news.wait()
+            if not len(self.flight) and not self._finished:
+                self.courier.suspect_waits = False
+                self.busy = bool(self._messages)
+            if self._waiter and not self._messages and self._can_take_more():
+                self._waiter = False
+                self._has_room.set()
+
+    def _can_take_more(self) -> bool:
+        return len(self.flight) <= self.capacity - 256 and not self.courier.suspect_waits

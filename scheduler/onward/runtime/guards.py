@@ -1,0 +1,47 @@
+"""Asking a step's limit and breaker before its call, and telling the breaker afterwards."""
+
+import hashlib
+import math
+from typing import Any
+
+from onward.flows.errors import FinalError
+from onward.flows.outcomes import Failure
+from onward.flows.plan import BreakerPlan
+from onward.flows.policy import per_second
+from onward.flows.statuses import RETRYABLE
+from onward.ledger import holds
+from onward.runtime.inputs import Inputs
+
+
+def ask(inputs: Inputs) -> bool | float:
+    """True to go on; False if the unit now waits for its limit; else the seconds that its breaker stays open."""
+    step, declared = inputs.routine.step, inputs.routine.node.limit
+    wish: dict[str, Any] = {"breaker": step.breaker and True}
+    if step.limit:
+        name, cost = step.limit.name, 1.0
+        if declared and declared.by:
+            name += (
+                ":" + hashlib.blake2b(ascii(str(declared.by(_subject(inputs)))).encode(), digest_size=10).hexdigest()
+            )
+        if declared and declared.cost:
+            cost = float(declared.cost(_subject(inputs)))
+        if not 0 <= cost < math.inf:
+            raise FinalError(f"the limit's cost is {cost}; it must be a number of 0 or more")
+        rate = step.limit.rate and per_second(step.limit.rate)
+        wish |= {"name": name, "cost": cost, "concurrency": step.limit.concurrency, "rate": rate}
+    return holds.acquire(inputs.ledger, inputs.work, wish)
+
+
+def _subject(inputs: Inputs) -> Any:
+    """The map's item, else the run's input: for a job its only argument, or its arguments by name."""
+    if inputs.routine.is_item:
+        return inputs.item()
+    given, parameters = inputs.run_input(), inputs.routine.graph.parameters
+    return given[parameters[0]] if len(parameters) == 1 else given
+
+
+def breaker_news(breaker: BreakerPlan, failure: Failure | None) -> dict[str, Any]:
+    """Any answer closes a breaker, even a refusal. Only retryable failures count against it."""
+    if failure is None or failure.kind not in RETRYABLE:
+        return {"healthy": True}
+    return {"failures": breaker.failures, "reset": math.ceil(breaker.reset_after * 1000)}

@@ -1,0 +1,150 @@
+"""A map's own attempt: list its items, or pick those that must run again or be undone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import msgspec
+from msgspec.structs import replace
+
+from onward.coordinator.admission import versions
+from onward.coordinator.decision import keeping_history
+from onward.coordinator.interventions import on_operators_word
+from onward.coordinator.resetting import afresh
+from onward.coordinator.state import Move, Phase, Unit
+from onward.coordinator.undoing import for_undo, owes_undo
+from onward.flows.errors import FinalError
+from onward.flows.plan import MAX_ITEMS, RUN, UNDO, Mode
+from onward.flows.values import split_list
+from onward.ledger import holds, runs
+from onward.ledger.records import to_json
+from onward.ledger.wiring import read_sources
+from onward.runtime.inputs import Inputs
+
+PAGE = 1000
+
+
+@dataclass
+class _Page:
+    todo: list[int] = field(default_factory=list)
+    fields: list[bytes] = field(default_factory=list)
+    moves: dict[int, Move | None] = field(default_factory=dict)
+
+
+def list_items(inputs: Inputs) -> int:
+    """Store the work of a map's next pass, and give the number of its items."""
+    work, step, ledger = inputs.work, inputs.routine.step, inputs.ledger
+    if step.upstream and work.unit.role != UNDO and not work.head.barrier:
+        return runs.count_items(ledger, work.run_id, step.upstream)  # its items arrive one by one
+    is_first = work.unit.version == 1 and work.unit.role != UNDO
+    before = 0 if is_first else runs.count_items(ledger, work.run_id, step.name)
+    if work.unit.role == UNDO:
+        total, pages = before, _undo_pages(inputs, before)
+    else:
+        arguments = None if step.upstream else _arguments(inputs)
+        total = runs.count_items(ledger, work.run_id, step.upstream or "") if arguments is None else len(arguments)
+        pages = _forward_pages(inputs, arguments, total, before)
+    for number, page in enumerate(pages):
+        if not holds.stage(ledger, work, clear=number == 0, todo=page.todo, fields=page.fields, moves=page.moves):
+            break
+    return total
+
+
+def _spans(count: int) -> Iterator[range]:
+    return (range(first, min(first + PAGE, count)) for first in range(0, count or 1, PAGE))
+
+
+def _arguments(inputs: Inputs) -> list[bytes]:
+    edge = next(edge for edge in inputs.routine.edges if edge.mode is Mode.EACH)
+    arguments = split_list((inputs.values[edge.sources[0]] if edge.sources else inputs.data) or b"")
+    if len(arguments) > MAX_ITEMS:
+        raise FinalError(f"{len(arguments):,} items are past the limit of {MAX_ITEMS:,} a map; split the list")
+    return arguments
+
+
+def _keys(inputs: Inputs, arguments: list[bytes]) -> list[bytes]:
+    node = inputs.routine.node
+    keys = [node.key(node.item_codec.decode(argument)) for argument in arguments] if node.key else []
+    seen: set[object] = set()
+    for key in keys:
+        if not isinstance(key, str | int):
+            raise FinalError(f"the key of an item must be text or a whole number, not {type(key).__name__}")
+        if key in seen:
+            raise FinalError(f"two items have the key {key!r}; keys must tell the items apart")
+        seen.add(key)
+    return [to_json(key) for key in keys]
+
+
+def _undo_pages(inputs: Inputs, total: int) -> Iterator[_Page]:
+    for span in _spans(total):
+        page = _Page()
+        for item in runs.read_items(inputs.ledger, inputs.work.run_id, inputs.routine.step, span, arguments=True):
+            if owes_undo(item.unit):
+                page.todo.append(item.index)
+                page.moves[item.index] = keeping_history(item.unit, for_undo(item.unit, Phase.STAGED))
+        yield page
+
+
+def _forward_pages(inputs: Inputs, arguments: list[bytes] | None, total: int, before: int) -> Iterator[_Page]:
+    keys = _keys(inputs, arguments) if arguments else []
+    review = _Review(inputs, arguments, total) if before else None
+    for span in _spans(max(total, before)):
+        listed = range(span.start, min(span.stop, total))
+        page = review.page(span) if review else _Page(todo=list(listed))
+        for index in listed if arguments else ():
+            page.fields += (b"a:%d" % index, arguments[index])  # type: ignore[index]
+        for index in listed if keys else ():
+            page.fields += (b"k:%d" % index, keys[index])
+        yield page
+
+
+class _Review:
+    """Compares the items of an earlier pass with what the map is given now."""
+
+    def __init__(self, inputs: Inputs, arguments: list[bytes] | None, total: int) -> None:
+        self.inputs, self.arguments, self.total = inputs, arguments, total
+        routine, work = inputs.routine, inputs.work
+        self.step = routine.step
+        self.shared = versions({name: inputs.units[name] for name in read_sources(routine.plan, self.step, True)})
+        (resolved,) = runs.read_fields(inputs.ledger, work.run_id, [f"resolved:{work.step}"])
+        self.resolved: dict[str, str | None] = msgspec.json.decode(resolved or b"{}")
+
+    def page(self, span: range) -> _Page:
+        ledger, run_id, step = self.inputs.ledger, self.inputs.work.run_id, self.step
+        page = _Page()
+        items = runs.read_items(ledger, run_id, step, span, arguments=True)
+        earlier = self.inputs.routine.plan.by_name[step.upstream] if step.upstream else None
+        sources = [item.unit for item in runs.read_items(ledger, run_id, earlier, span)] if earlier else []
+        for item in items:
+            index, unit = item.index, item.unit
+            moved = index >= self.total or (self.arguments is not None and item.value != self.arguments[index])
+            if moved and step.effect and (unit.answered or unit.unsure):
+                raise FinalError(
+                    f"the list has changed at item {index}, whose write stands; submit a new run for the new list"
+                )
+            if index >= self.total:
+                page.moves[index] = None
+                continue
+            read = self.shared | (versions({earlier.name: sources[index - span.start]}) if earlier else {})
+            if move := self._next_life(index, unit, outdated=moved or read != unit.read):
+                move.unit.epoch += moved
+                page.moves[index] = move
+                page.todo += [index] * (move.unit.phase is Phase.STAGED)
+        return page
+
+    def _next_life(self, index: int, unit: Unit, *, outdated: bool) -> Move | None:
+        step, owner = self.step, self.inputs.work.unit
+        said = next((name for name in (f"{step.name}[{index}]", step.name) if name in self.resolved), None)
+        if unit.unsure and said:
+            word = self.resolved[said]
+            move = on_operators_word(unit, word.encode() if word else None)
+            if word:
+                return move
+            unit = move.unit
+        if step.effect and unit.answered:
+            return Move(replace(unit, role=RUN, stuck=None)) if unit.role == UNDO else None
+        wanted = not unit.closed if owner.refresh else unit.falls_short
+        if not (wanted or outdated or unit.conflicted or owner.redo_all):
+            return None
+        move = afresh(step, unit, is_item=True)
+        move.unit.phase = Phase.STAGED
+        return move

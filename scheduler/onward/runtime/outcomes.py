@@ -1,0 +1,42 @@
+"""Stored records and values, as the outcomes that handlers and reports are given."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+
+from onward.coordinator.admission import LATE
+from onward.coordinator.state import Unit
+from onward.flows.errors import NOTHING
+from onward.flows.outcomes import Failure, Outcome
+from onward.flows.plan import StepPlan
+from onward.flows.statuses import StepStatus
+from onward.ledger import runs
+from onward.ledger.ledger import Ledger
+
+
+def outcome_of(unit: Unit, value: Any, key: str | int | None = None) -> Outcome[Any]:
+    """A unit's marks around its value, which is `NOTHING` if it has none."""
+    return Outcome(value, status=unit.status, trusted=unit.trusted, error=unit.error, key=key)
+
+
+def key_of(stored: bytes | None, index: int) -> str | int:
+    """An item's name, else its index."""
+    return index if stored is None else msgspec.json.decode(stored)
+
+
+def item_outcomes(
+    ledger: Ledger,
+    run_id: str,
+    step: StepPlan,
+    indexes: range,
+    decode: Callable[[bytes], Any],
+    cut: Failure | None = LATE,
+) -> Iterator[Outcome[Any]]:
+    """The outcome of each item. With `cut`, one that has not ended is a gap for that reason."""
+    for item in runs.read_items(ledger, run_id, step, indexes):
+        unit = item.unit
+        if cut and not unit.closed:
+            unit = Unit(status=StepStatus.CANCELLED, error=cut)
+        value = decode(item.value) if item.value is not None and unit.has_value else NOTHING
+        yield outcome_of(unit, value, key_of(item.key, item.index))

@@ -1,0 +1,92 @@
+"""A stored step matched with today's code, worked out once and used for every attempt."""
+
+from typing import Any
+
+from onward.flows.flow import Graph
+from onward.flows.handlers import Handler
+from onward.flows.plan import RUN, Mode, Plan, StepPlan
+from onward.flows.steps import Node
+from onward.flows.timing import DEFAULT_TIMEOUT, KILL_GRACE, allowance
+from onward.ledger.holds import Work
+from onward.ledger.wiring import input_fields, read_sources, reads_input
+from onward.runtime.host import Host
+
+MAX_CACHED_ROUTINES = 50_000
+
+
+class Routine:
+    """One handler of one version of a step. If `misfit` is set, this worker's code cannot run it."""
+
+    graph: Graph
+    node: Node
+    handler: Handler
+
+    def __init__(self, host: Host, plan: Plan, step: StepPlan, role: str, is_item: bool) -> None:
+        self.plan, self.step, self.role, self.is_item = plan, step, role, is_item
+        self.lists_items = step.is_map and not is_item
+        self.sources = read_sources(plan, step, is_item)
+        self.fields = input_fields(plan, step, is_item)
+        self.reads_input = reads_input(plan, step, is_item)
+        self.timeout, kill_after = allowance(step.handlers[role], role, plan.timeout)
+        self.grace = kill_after - self.timeout
+        if self.lists_items:
+            self.timeout, self.grace = DEFAULT_TIMEOUT, KILL_GRACE  # the step's times are for each item
+        self.is_async = False
+        self.misfit = self._match(host)
+        if self.misfit:
+            return
+        self.edges = self.handler.plan.edges
+        self.when = self.node.when if role == RUN and not is_item else None
+        self.is_async = self.handler.is_async and not self.lists_items
+        self.is_guarded = (step.limit is not None or step.breaker is not None) and role == RUN and not self.lists_items
+        asked = (*self.edges, *(self.when.plan.edges if self.when else ()))
+        self.used = list(dict.fromkeys(source for edge in asked for source in edge.sources))
+        # Anything but a few small values takes calls to Redis, which must not block an event loop.
+        self.may_block = self.is_guarded or any(plan.by_name[name].is_map for name in self.sources)
+
+    def _match(self, host: Host) -> str:
+        plan, step = self.plan, self.step
+        graph = host.catalog.graphs.get(plan.name)
+        if graph is None:
+            return f"no live worker has the flow {plan.name}"
+        node = graph.nodes.get(step.name)
+        if node is None or self.role not in node.handlers:
+            handler = "" if self.role == RUN else f"'s {self.role} handler"
+            return f"no live worker has the step {plan.name}.{step.name}{handler}"
+        self.graph, self.node, self.handler = graph, node, node.handlers[self.role]
+        today = graph.compile()
+        if today.digest == plan.digest:
+            return ""
+        now = today.by_name[step.name]
+        edges = (*(now.when or ()), *now.handlers[self.role].edges)
+        for name in (step.name, *(source for edge in edges for source in edge.sources)):
+            if name != step.name and name not in step.sources:
+                return f"{node.label} now reads {name}, which it did not when the run began"
+            was, has = _shape(plan.by_name[name]), _shape(today.by_name[name])
+            if was != has:
+                return f"{plan.name}.{name} was {was} when the run began, and is now {has}"
+        if not self.reads_input and any(edge.mode is Mode.INPUT for edge in edges):
+            self.reads_input, self.fields = True, input_fields(plan, step, self.is_item, with_input=True)
+        return "" if _item_source(step) == _item_source(now) else f"{node.label} now maps over another list"
+
+
+def _shape(step: StepPlan) -> str:
+    kind = "map" if step.is_map else "signal" if step.is_signal else "step"
+    return f"a {'writing ' if step.effect else ''}{kind} of {step.type}"
+
+
+def _item_source(step: StepPlan) -> Any:
+    return [edge.sources for edge in step.handlers[RUN].edges if edge.mode is Mode.EACH]
+
+
+def routine_for(host: Host, work: Work) -> Routine:
+    """The routine for a unit that was started."""
+    policy = host.policy
+    key = (work.head.plan, work.step, work.unit.role, work.item is not None)
+    routine: Routine | None = policy.routines.get(key)
+    if routine is None:
+        if len(policy.routines) > MAX_CACHED_ROUTINES:
+            policy.routines.clear()
+        plan = policy.applied_to(host.ledger.plan(work.head.plan))
+        routine = policy.routines[key] = Routine(host, plan, plan.by_name[work.step], key[2], key[3])
+    return routine

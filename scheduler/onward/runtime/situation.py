@@ -1,0 +1,128 @@
+"""What `context()` tells a handler about its attempt."""
+
+import hashlib
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from onward.coordinator.state import PARTIAL
+from onward.flows.conflicts import Conflict
+from onward.flows.context import InputMarks
+from onward.flows.errors import NOTHING
+from onward.flows.outcomes import Failure
+from onward.flows.plan import RECONCILE, RUN, is_forward
+from onward.ledger import runs
+from onward.ledger.holds import Work
+from onward.runtime.disputes import Findings
+from onward.runtime.host import Host
+from onward.runtime.inputs import Inputs
+from onward.runtime.nest import RunNest
+from onward.runtime.outcomes import key_of
+from onward.runtime.routine import routine_for
+
+
+def attempt_id(ref: str, number: int) -> str:
+    """Names one attempt: in Flower, and as the id of its failure."""
+    return f"{ref.replace('|', '.')}.{number}"
+
+
+class Situation:
+    """Implements `Context`. Nothing is worked out until a handler asks for it."""
+
+    read: Inputs
+    cancelled = False
+    findings: Findings | None = None
+    nested: RunNest | None = None
+
+    def __init__(self, host: Host, work: Work) -> None:
+        self.host = host
+        self.work: Work = work
+        self.routine = routine = routine_for(host, work)
+        unit, deadline = work.unit, work.head.deadline
+        self.timeout = routine.timeout
+        self.run_left: float | None = None
+        if deadline and is_forward(unit.role):
+            self.run_left = (deadline - unit.started) / 1000
+            if not unit.unsure and not unit.children:
+                self.timeout = min(self.timeout, self.run_left)
+        self.began = time.monotonic()
+
+    @property
+    def run_id(self) -> str:
+        return self.work.run_id
+
+    @property
+    def flow(self) -> str:
+        return self.routine.plan.name
+
+    @property
+    def step(self) -> str:
+        return self.work.step
+
+    @property
+    def role(self) -> str:
+        return self.work.unit.role
+
+    @property
+    def key(self) -> str | int | None:
+        return None if self.work.item is None else key_of(self.work.key, self.work.item)
+
+    @property
+    def attempt(self) -> int:
+        unit = self.work.unit
+        if unit.role == RUN:
+            return unit.attempts + 1
+        return (unit.checks if unit.role == RECONCILE else unit.tries + unit.crashes) + 1
+
+    @property
+    def idempotency_key(self) -> str:
+        # A digest is safe in any header, whatever the step is called.
+        return hashlib.blake2b(f"{self.work.ref}#{self.work.unit.epoch}".encode(), digest_size=16).hexdigest()
+
+    @property
+    def remaining(self) -> float:
+        return max(0.0, self.began + self.timeout - time.monotonic())
+
+    @property
+    def inputs(self) -> Mapping[str, InputMarks]:
+        units = self.read.units
+        return {name: InputMarks(unit.status, unit.trusted, unit.version) for name, unit in units.items()}
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.work.unit.error
+
+    @property
+    def partial(self) -> Any:
+        return self.own_value() if self.work.unit.draft == PARTIAL else None
+
+    @property
+    def trace(self) -> Mapping[str, str]:
+        return self.work.head.trace
+
+    @property
+    def rulings(self) -> Mapping[str, Any]:
+        stored = runs.read_rulings(self.host.ledger, self.run_id) if self.work.head.conflicted else {}
+        return {claim: msgspec.json.decode(ruling) for claim, ruling in stored.items()}
+
+    def note_conflicts(self, conflicts: Sequence[Conflict], settled: Iterable[str]) -> None:
+        self.findings = self.findings or Findings(self.host.ledger, self.routine.plan, self.work)
+        self.findings.note(conflicts, settled)
+
+    @property
+    def nest(self) -> RunNest:
+        self.nested = self.nested or RunNest(self.host, self.work)
+        return self.nested
+
+    def own_value(self) -> Any:
+        """The value that the unit has now."""
+        work, ledger = self.work, self.host.ledger
+        if work.item is None:
+            (stored,) = runs.read_fields(ledger, work.run_id, [f"v:{work.step}"])
+        else:
+            stored = next(
+                runs.read_items(ledger, work.run_id, self.routine.step, range(work.item, work.item + 1))
+            ).value
+        return NOTHING if stored is None else self.routine.node.codec.decode(stored)

@@ -1,0 +1,62 @@
+"""Shared memory between a worker's main process and one of its children.
+
+A child may hold the GIL for minutes, so the main process never asks it anything: it reads the slot.
+"""
+
+import ctypes
+import mmap
+import signal
+
+INTERRUPT = signal.SIGUSR2
+STOP_RING = 8192
+
+_Int, _Time = ctypes.c_int64, ctypes.c_double
+
+
+class Slot(ctypes.Structure):
+    """Times are on the monotonic clock, which processes share. Zero is none."""
+
+    _fields_ = (
+        # Written by the child.
+        ("pid", _Int),
+        ("broken", _Int),  # a start hook failed
+        ("hold", _Int),  # counts the holds that the child has had
+        ("seq", _Int),  # of the last exchange that was answered
+        ("holding_since", _Time),
+        ("started", _Int),  # the last serial that the ledger started
+        ("started_at", _Time),
+        ("begun", _Int),  # the last serial that the child has begun to run
+        ("executing", _Int),  # the serial that has the main thread or the event loop now
+        ("executing_since", _Time),
+        ("in_flight", _Int),  # attempts on the event loop that have begun
+        ("timeout_at", _Time),
+        ("kill_at", _Time),
+        ("kill_serial", _Int),
+        # Written by the main process.
+        ("number", _Int),
+        ("revoked", _Int),  # serials up to this one must not be begun
+        ("draining", _Int),
+        ("listening", _Int),  # somebody receives Celery's events
+        ("stop_count", _Int),
+        ("stops", _Int * STOP_RING),
+    )
+
+    @classmethod
+    def shared(cls, number: int) -> "Slot":
+        """A slot that a forked child will share."""
+        slot = cls.from_buffer(mmap.mmap(-1, ctypes.sizeof(cls)))
+        slot.number = number
+        return slot
+
+    def hold_id(self, worker: str) -> str:
+        """The child's current hold."""
+        return f"{worker.partition('@')[0]}.{self.number}.{self.hold}"
+
+    def add_stop(self, serial: int) -> None:
+        """Ask the child to stop an attempt. It looks when it gets `INTERRUPT`."""
+        self.stops[self.stop_count % STOP_RING] = serial
+        self.stop_count += 1
+
+    def stops_since(self, count: int, end: int) -> list[int]:
+        """The serials that were added between two values of `stop_count`."""
+        return [self.stops[position % STOP_RING] for position in range(max(count, end - STOP_RING), end)]

@@ -1,0 +1,143 @@
+"""Running a worker: a Celery worker, a keeper in its main process, and an engine in each child."""
+
+import logging
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from celery import Celery, bootsteps, signals
+from celery.concurrency.prefork import TaskPool
+
+from onward.ledger.fleet import celery_queue
+from onward.runtime.celery_app import declare_queue
+from onward.runtime.chords import publish_chord
+from onward.runtime.courier import Courier, Post
+from onward.runtime.engine import AsyncEngine, Engine
+from onward.runtime.host import Host
+from onward.runtime.keeper import Keeper
+from onward.runtime.slots import INTERRUPT, Slot
+
+logger = logging.getLogger("onward")
+
+
+class AsyncPool(TaskPool):  # type: ignore[misc]
+    """Celery's processes, each holding thousands of waiting steps on its event loop.
+
+    The loop is in a child, not in the main process, so that one which is stuck can be killed and replaced.
+    """
+
+
+class Worker:
+    """Ties Onward's parts to the moments in a Celery worker's life."""
+
+    def __init__(self, host: Host, celery: Celery, queues: Sequence[str] | None, processes: int, pool: str) -> None:
+        self.host, self.celery = host, celery
+        name = f"{os.urandom(4).hex()}@{socket.gethostname()}"
+        self.post = Post(name, queues, threads=pool == "async")
+        self.keeper = Keeper(host, self.post, processes)
+        self._next_slot: Slot | None = None
+
+    def run(self, log_level: str = "WARNING") -> int:
+        """Serve until told to stop, and give the exit code."""
+        hooks: dict[Any, Callable[..., None]] = {
+            signals.worker_before_create_process: self._before_fork,
+            signals.worker_process_init: self._in_new_child,
+            signals.worker_process_shutdown: self._before_child_exits,
+            signals.worker_shutting_down: self._on_shutdown,
+            signals.worker_ready: self._on_ready,
+        }
+        for moment, hook in hooks.items():
+            moment.connect(hook, weak=False)
+        self.celery.steps["consumer"].add(_following(self.keeper))
+        worker = self.celery.Worker(
+            hostname=self.post.worker,
+            concurrency=self.keeper.processes,
+            pool_cls=AsyncPool if self.post.threads else TaskPool,
+            queues=[celery_queue(self.host.catalog.name, queue) for queue in self.keeper.queues],
+            loglevel=log_level,
+            quiet=True,
+            without_gossip=True,
+            without_mingle=True,
+        )
+        logger.setLevel(min(logging.INFO, logging.getLogger().level))
+        self.keeper.start()
+        try:
+            worker.start()
+        finally:
+            self.keeper.drain(0)
+            self.keeper.stop()
+        return 1 if self.keeper.start_failed else worker.exitcode or 0
+
+    def _on_ready(self, **_: Any) -> None:
+        post, keeper = self.post, self.keeper
+        pool = "async" if post.threads else "prefork"
+        logger.info("worker %s is ready: %d x %s on %s", post.worker, keeper.processes, pool, ", ".join(keeper.queues))
+
+    def _on_shutdown(self, how: str, **_: Any) -> None:
+        self.keeper.drain(self.host.settings.drain if how == "Warm" else 0)
+
+    def _before_fork(self, **_: Any) -> None:
+        self._next_slot = self.keeper.new_slot()
+
+    def _in_new_child(self, **_: Any) -> None:
+        slot = self._next_slot
+        assert slot is not None
+        courier = Courier(self.host, self.post, slot, partial(publish_chord, self.celery, self.host.ledger))
+        engine = self.celery.onward_engine = (AsyncEngine if self.post.threads else Engine)(courier)
+        signal.signal(INTERRUPT, engine.on_interrupt)
+        slot.pid = os.getpid()
+        signals.task_prerun.connect(self._before_first_task, weak=False)
+        try:
+            engine.run_hooks(self.host.catalog.on_start)
+        except Exception:
+            logger.critical("a start hook failed, so this worker stops", exc_info=True)
+            slot.broken = slot.draining = 1
+
+    def _before_first_task(self, **_: Any) -> None:
+        """The pool sets its signal handlers after the hook above, so ours go in now."""
+        signals.task_prerun.disconnect(self._before_first_task)
+        engine, usual = self.celery.onward_engine, signal.getsignal(signal.SIGTERM)
+
+        def on_sigterm(*args: Any) -> None:
+            # Sent to the whole process group, it asks for a drain, which the main process runs.
+            if not engine.busy and callable(usual):
+                usual(*args)
+
+        signal.signal(INTERRUPT, engine.on_interrupt)
+        signal.signal(signal.SIGTERM, on_sigterm)
+
+    def _before_child_exits(self, **_: Any) -> None:
+        engine = self.celery.onward_engine
+        engine.finish()
+        engine.run_hooks(reversed(self.host.catalog.on_stop))
+
+
+def _following(keeper: Keeper) -> type:
+    class Following(bootsteps.StartStopStep):  # type: ignore[misc]
+        """Shows the keeper that the consumer is alive, and takes up queues that policy has added."""
+
+        requires = ("celery.worker.consumer.tasks:Tasks",)
+        timer: Any = None
+
+        def start(self, consumer: Any) -> None:
+            self.timer = consumer.timer.call_repeatedly(0.25, self.tick, (consumer,))
+
+        def stop(self, consumer: Any) -> None:
+            if self.timer:
+                self.timer.cancel()
+
+        shutdown = stop
+
+        def tick(self, consumer: Any) -> None:
+            keeper.consumer_seen_at = time.monotonic()
+            for queue in keeper.queues:
+                name = celery_queue(keeper.host.catalog.name, queue)
+                if not consumer.task_consumer.consuming_from(name):
+                    consumer.app.amqp.queues.select_add(declare_queue(name))
+                    consumer.add_task_queue(name)
+
+    return Following

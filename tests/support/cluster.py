@@ -1,0 +1,145 @@
+"""A real Redis with real worker processes for one app."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import redis
+
+from onward.client.waiting import Waiting
+from onward.ledger import fleet
+from onward.ledger.config import Config
+from onward.ledger.server import PrivateRedis, free_port
+from onward.runtime.host import Policy
+from tests.support.journal import FOLDER_VARIABLE, until
+
+ROOT = Path(__file__).parents[2]
+
+# What an app keeps however few runs it has.
+LASTING = re.compile(r"config(:history)?|plans|wirings|flows|stats|workers|leases|lanes|stops|breakers|drills|schedules.*")
+# What goes away by itself: submit keys after 30 days, and the rest with its worker or within seconds.
+PASSING = re.compile(r"key:.*|holds?:.*|missing|limits|limit:[^ ]*(?<!:waiting)")
+
+
+def attach(app, url):
+    """Point an app that was declared at import at a server, forgetting any earlier one."""
+    app.host.url, app.host.policy = url, Policy(Config())
+    for cached in ("ledger", "settings"):
+        app.host.__dict__.pop(cached, None)
+    app.waiting = Waiting(app.host)
+
+
+class Worker:
+    """One `onward worker`, in a process group of its own."""
+
+    def __init__(self, cluster, args, env):
+        self.log_path = cluster.folder / f"worker-{len(cluster.workers)}.log"
+        with self.log_path.open("w") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "onward", "worker", *args],
+                env=cluster.env | env,
+                cwd=cluster.folder,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        self.pid = self.process.pid
+
+    @property
+    def log(self):
+        return self.log_path.read_text()
+
+    def ready(self):
+        until(lambda: " is ready" in self.log or self.process.poll() is not None, 60, "the worker's start")
+        assert self.process.poll() is None, self.log
+        return self
+
+    def children(self):
+        return [child.pid for child in psutil.Process(self.pid).children()]
+
+    def signal_all(self, signum):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.pid, signum)
+
+    def kill(self):
+        self.signal_all(signal.SIGKILL)
+        self.process.wait()
+
+    def stop(self, timeout=40):
+        """SIGTERM, and the exit code."""
+        self.process.terminate()
+        return self.process.wait(timeout)
+
+
+class Cluster:
+    """`target` is the app as `-A` names it. Without `server`, the cluster starts a Redis of its own."""
+
+    def __init__(self, app, target, folder, *, pool="prefork", server=None, url=None, durable=False, env=None):
+        self.app, self.folder, self.pool = app, folder, pool
+        self.owns_server = server is None and url is None
+        self.server = PrivateRedis(folder / "redis", port=free_port(), durable=durable) if self.owns_server else server
+        if self.owns_server:
+            self.server.start()
+        self.url = url or self.server.url
+        (folder / "journal").mkdir(exist_ok=True)
+        self._journal_before = os.environ.get(FOLDER_VARIABLE)
+        os.environ[FOLDER_VARIABLE] = str(folder / "journal")
+        self.env = os.environ | {"ONWARD_REDIS_URL": self.url, "ONWARD_APP": target, "PYTHONPATH": str(ROOT)} | (env or {})
+        self.workers = []
+        attach(app, self.url)
+
+    @property
+    def redis(self):
+        return redis.Redis.from_url(self.url, protocol=2)
+
+    def start_worker(self, processes=2, queues=None, *, env=None, wait=True):
+        args = ["-c", str(processes), "-P", self.pool, *(["-Q", queues] if queues else [])]
+        worker = Worker(self, args, env or {})
+        self.workers.append(worker)
+        return worker.ready() if wait else worker
+
+    def onward(self, *args, **options):
+        """Run the command line against this cluster."""
+        options = {"env": self.env, "cwd": self.folder, "capture_output": True, "text": True, "timeout": 60} | options
+        return subprocess.run([sys.executable, "-m", "onward", *map(str, args)], **options)
+
+    def live_workers(self):
+        return fleet.live_workers(self.app.host.ledger)
+
+    def leaked_keys(self):
+        prefix = f"{self.app.name}:"
+        keys = (key.decode().removeprefix(prefix) for key in self.redis.scan_iter(f"{prefix}*", count=1000))
+        return sorted(key for key in keys if not LASTING.fullmatch(key) and not PASSING.fullmatch(key))
+
+    def assert_no_leaks(self):
+        """Discard every dead letter, let retention pass, and see that nothing of any run is left."""
+        client, expiry = self.redis, f"{self.app.name}:expiry"
+
+        def is_clean():
+            for letter in self.app.dead_letters.list():
+                self.app.dead_letters.discard(letter.id)
+            client.zunionstore(expiry, {expiry: 0})
+            return not self.leaked_keys()
+
+        with contextlib.suppress(AssertionError):
+            until(is_clean, 15)
+        assert self.leaked_keys() == []
+
+    def close(self):
+        for worker in self.workers:
+            worker.kill()
+        if self.owns_server:
+            self.server.stop()
+        if self._journal_before:
+            os.environ[FOLDER_VARIABLE] = self._journal_before
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
