@@ -96,9 +96,14 @@ def square(n: int = each(squares.input)) -> int:
     return n * n
 
 
+@squares.step()
+def size(every: list[int] = squares.input) -> int:
+    return len(every)
+
+
 @squares.map()
-async def label(n: int = each(square), every: list[int] = squares.input) -> str:
-    return f"{context().key}={n}/{len(every)}"
+async def label(n: int = each(square), count: int = needs(size)) -> str:
+    return f"{context().key}={n}/{count}"
 
 
 @squares.result()

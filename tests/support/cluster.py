@@ -128,7 +128,7 @@ class Cluster:
 
         with contextlib.suppress(AssertionError):
             until(is_clean, 15)
-        assert self.leaked_keys() == []
+        assert not (leaked := self.leaked_keys()), leaked[:20]
 
     def close(self):
         for worker in self.workers:

@@ -6,10 +6,9 @@ so they are used only in this module, and a contract test covers them.
 """
 
 import logging
-import os
 from typing import Any
 
-from celery import Celery, chord, group, signature, states
+from celery import Celery, chord, signature, states
 from celery.backends.redis import RedisBackend
 
 from onward.ledger import holds
@@ -20,7 +19,6 @@ from onward.ledger.link import TIMEOUT
 logger = logging.getLogger("onward")
 
 WORK, JOIN = "onward.work", "onward.join"
-_GROUP_PREFIX = "onward-"
 
 
 def _delivery(ledger: Ledger, message: str) -> dict[str, Any]:
@@ -32,9 +30,8 @@ def _delivery(ledger: Ledger, message: str) -> dict[str, Any]:
 def publish_chord(celery: Celery, ledger: Ledger, messages: list[str]) -> None:
     """Publish the headers that the ledger has recorded."""
     headers = [celery.signature(WORK, options=_delivery(ledger, message)) for message in messages]
-    header = group(headers, app=celery).set(task_id=_GROUP_PREFIX + os.urandom(8).hex())
     try:
-        chord(header, celery.signature(JOIN, immutable=True), app=celery).apply_async()
+        chord(headers, celery.signature(JOIN, immutable=True), app=celery).apply_async()
     except Exception as error:
         _send_plainly(ledger, messages, error)
 
@@ -48,6 +45,8 @@ def _send_plainly(ledger: Ledger, messages: list[str], error: Exception) -> None
 class LedgerBackend(RedisBackend):  # type: ignore[misc]
     """Celery's Redis backend for the app's ordinary tasks, and no backend at all for Onward's chords."""
 
+    _own_group: str | None = None
+
     @property
     def ledger(self) -> Ledger:
         """The app's ledger."""
@@ -57,11 +56,13 @@ class LedgerBackend(RedisBackend):  # type: ignore[misc]
         return self.ledger.address.pool(TIMEOUT)
 
     def apply_chord(self, header_result_args: Any, body: Any, **kwargs: Any) -> None:
-        if body["task"] != JOIN:
+        if body["task"] == JOIN:
+            self._own_group = header_result_args[0]  # Celery keeps a backend for each thread
+        else:
             super().apply_chord(header_result_args, body, **kwargs)
 
     def set_chord_size(self, group_id: str, chord_size: int) -> None:
-        if not group_id.startswith(_GROUP_PREFIX):
+        if group_id != self._own_group:
             super().set_chord_size(group_id, chord_size)
 
     def on_task_call(self, producer: Any, task_id: str) -> None:
