@@ -30,6 +30,10 @@ from onward.runtime.host import Host
 if TYPE_CHECKING:
     from celery import Celery
 
+    from onward.client.browsing import Runs
+    from onward.client.drills import Drills
+    from onward.client.overview import Overview
+
 In = TypeVar("In")
 Out = TypeVar("Out")
 Hook = TypeVar("Hook", bound=Callable[[], Any])
@@ -156,6 +160,27 @@ class App:
         """The handle of a run."""
         self.host.catalog.import_modules()
         return Run(self, id)
+
+    @cached_property
+    def runs(self) -> "Runs":
+        """List and search the app's runs."""
+        from onward.client.browsing import Runs
+
+        return Runs(self)
+
+    @cached_property
+    def overview(self) -> "Overview":
+        """The app's queues, workers and statistics."""
+        from onward.client.overview import Overview
+
+        return Overview(self)
+
+    @cached_property
+    def drills(self) -> "Drills":
+        """Try the fallbacks while nothing is broken."""
+        from onward.client.drills import Drills
+
+        return Drills(self)
 
     @cached_property
     def celery(self) -> "Celery":
