@@ -40,6 +40,11 @@ def check_server(ledger: Ledger) -> None:
         raise ConfigError("Celery cannot use Redis Cluster; name a single server or a Sentinel group")
 
 
+def check_access(ledger: Ledger) -> None:
+    """Raises `ConfigError` if this user may not run the scripts, or a newer Onward has written the app's data."""
+    ledger.run("resend")  # of no messages: every transition checks the format first
+
+
 def server_time(ledger: Ledger) -> int:
     """Redis's clock, in ms."""
     whole, micros = ledger.link.call(("TIME",))

@@ -1,0 +1,155 @@
+"""Checks of a deployment. They use INFO and the app's own keys, so they work where CONFIG is disabled."""
+
+import socket
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from onward.flows.errors import OnwardError
+from onward.ledger import fleet
+from onward.ledger.ledger import Ledger
+
+if TYPE_CHECKING:
+    from onward.client.app import App
+
+OLDEST_REDIS = 7
+MEMORY_WARNING = 0.8
+MEMORY_ERROR = 0.98
+NAMES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The result of one check. A message that is not "ok" says what to do."""
+
+    name: str
+    level: Literal["ok", "warning", "error"]
+    message: str
+
+
+def diagnose(app: "App") -> list[Finding]:
+    """Check the server, the workers, the queues, the dead letters and the drills. A failure is a finding too."""
+    findings: list[Finding] = []
+    try:
+        for finding in _checks(app):
+            findings.append(finding)
+    except OnwardError as error:
+        findings.append(Finding("redis", "error", str(error)))
+    return findings
+
+
+def health(app: "App") -> Finding:
+    """Whether this host has a worker, and each of its workers is consuming. One that drains is a warning."""
+    host = socket.gethostname()
+    try:
+        workers = [worker for worker in fleet.live_workers(app.host.ledger) if worker.name.partition("@")[2] == host]
+    except OnwardError as error:
+        return Finding("health", "error", str(error))
+    if not workers:
+        return Finding("health", "error", f"no worker of app {app.name} on {host} is renewing its lease")
+    if stuck := [worker.name for worker in workers if not worker.consuming and not worker.draining]:
+        return Finding("health", "error", f"{_some(stuck)} has stopped consuming; restart it")
+    if consuming := [worker.name for worker in workers if not worker.draining]:
+        return Finding("health", "ok", f"{_some(consuming)} is consuming")
+    return Finding("health", "warning", f"{_some([worker.name for worker in workers])} is draining")
+
+
+def _checks(app: "App") -> Iterator[Finding]:
+    ledger = app.host.ledger
+    info = fleet.server_info(ledger)
+    yield _version(ledger, info)
+    yield _persistence(info)
+    yield _eviction(info)
+    yield _memory(info)
+    if ledger.min_replicas:
+        yield _replicas(ledger, info)
+    fleet.check_access(ledger)
+    yield from _workers_and_queues(app)
+    yield _dead_letters(app)
+    yield _drills(app)
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - NAMES_SHOWN
+    return ", ".join(names[:NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _version(ledger: Ledger, info: dict[str, str]) -> Finding:
+    valkey, version = info.get("valkey_version"), info.get("redis_version", "0")
+    server = f"{f'Valkey {valkey}' if valkey else f'Redis {version}'} at {ledger.address.label}"
+    if int(version.partition(".")[0]) < OLDEST_REDIS:
+        return Finding("version", "error", f"{server}; Onward needs Redis {OLDEST_REDIS} or later, or Valkey")
+    if info.get("cluster_enabled") == "1":
+        return Finding("version", "error", f"{server} is a cluster; name a single server or a Sentinel group")
+    if info.get("role") == "slave":
+        return Finding("version", "error", f"{server} is a replica; name its master or a Sentinel group")
+    return Finding("version", "ok", server)
+
+
+def _persistence(info: dict[str, str]) -> Finding:
+    if "err" in (info.get("aof_last_write_status"), info.get("rdb_last_bgsave_status")):
+        return Finding("persistence", "error", "the last write to disk failed; see the server's log and free space")
+    if info.get("aof_enabled") == "1":
+        return Finding("persistence", "ok", "the append-only file is on")
+    advice = "a crash of Redis loses every run since the last snapshot; set appendonly yes"
+    return Finding("persistence", "warning", f"there is no append-only file, so {advice}")
+
+
+def _eviction(info: dict[str, str]) -> Finding:
+    if fleet.may_evict(info):
+        policy = info["maxmemory_policy"]
+        return Finding("eviction", "error", f"maxmemory-policy {policy} may evict runs; set it to noeviction")
+    return Finding("eviction", "ok", "no key is ever evicted")
+
+
+def _memory(info: dict[str, str]) -> Finding:
+    used, limit = int(info.get("used_memory", 0)), int(info.get("maxmemory", 0))
+    if not limit:
+        return Finding("memory", "ok", f"{used / 2**20:,.0f} MiB used, with no maxmemory")
+    words = f"{used / 2**20:,.0f} of {limit / 2**20:,.0f} MiB used"
+    if used < MEMORY_WARNING * limit:
+        return Finding("memory", "ok", words)
+    advice = f"{words}; submits are refused at the limit: add memory, shorten retention or discard dead letters"
+    return Finding("memory", "warning" if used < MEMORY_ERROR * limit else "error", advice)
+
+
+def _replicas(ledger: Ledger, info: dict[str, str]) -> Finding:
+    connected = int(info.get("connected_slaves", 0))
+    words = f"{connected} connected, and each submit waits for {ledger.min_replicas}"
+    if connected < ledger.min_replicas:
+        return Finding("replicas", "error", f"{words}; start a replica, or lower ONWARD_MIN_REPLICAS")
+    return Finding("replicas", "ok", words)
+
+
+def _workers_and_queues(app: "App") -> Iterator[Finding]:
+    workers = fleet.live_workers(app.host.ledger)
+    if stuck := [worker.name for worker in workers if not worker.consuming and not worker.draining]:
+        yield Finding("workers", "error", f"{_some(stuck)} has stopped consuming; restart it")
+    elif workers:
+        processes = sum(worker.processes for worker in workers)
+        yield Finding("workers", "ok", f"{len(workers)} alive, with {processes} processes in all")
+    else:
+        yield Finding("workers", "warning", "none is running; start one with `onward worker`")
+
+    policy = app.host.follow_policy()
+    served = {queue for worker in workers if not worker.draining for queue in worker.queues}
+    used = {queue for plan in app.plans().values() for queue in policy.applied_to(plan).queues}
+    if waiting := sorted({lane.queue for lane in fleet.lanes(app.host.ledger)} - served):
+        advice = f"start one with `onward worker -Q {','.join(waiting)}`"
+        yield Finding("queues", "error", f"work waits on {_some(waiting)}, which no worker serves; {advice}")
+    elif idle := sorted(used - served):
+        yield Finding("queues", "warning", f"no worker serves {_some(idle)}; work sent there would wait")
+    else:
+        yield Finding("queues", "ok", "every queue has a worker")
+
+
+def _dead_letters(app: "App") -> Finding:
+    if count := sum(group.count for group in app.dead_letters.groups()):
+        return Finding("dead letters", "warning", f"{count:,} open; see `onward dlq list`")
+    return Finding("dead letters", "ok", "none")
+
+
+def _drills(app: "App") -> Finding:
+    if failed := [f"{drill.flow}.{drill.step}" for drill in app.drills.failed()]:
+        return Finding("drills", "error", f"the latest drill failed for {_some(failed)}; see `onward drill`")
+    return Finding("drills", "ok", "none has failed")
