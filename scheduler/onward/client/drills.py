@@ -1,0 +1,192 @@
+"""Drills: a step's fallbacks, tried on the real workers before they are needed."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from onward.client.drill_plans import drill_plan, why_not_drilled
+from onward.client.report import Report, moment
+from onward.coordinator import interventions, ladder
+from onward.coordinator.decision import Decision
+from onward.flows.errors import InputError, NotFoundError
+from onward.flows.names import Duration, nearest, seconds
+from onward.flows.plan import RUN, Plan, StepPlan
+from onward.flows.schemas import encode_by_schema
+from onward.flows.statuses import StepStatus
+from onward.flows.submitting import NO_OPTIONS
+from onward.ledger import drills, fleet
+from onward.ledger.drills import DrillResult, Pending
+from onward.ledger.submission import Submission
+from onward.runtime import decisions
+
+if TYPE_CHECKING:
+    from onward.client.app import App
+
+__all__ = ["DrillResult", "Drills"]
+
+DEFAULT_TIMEOUT = 120.0
+
+
+class Drills:
+    """An app's drills: `app.drills`. They need none of the workers' code.
+
+    A drill runs the steps before its target, then one fallback. It performs no write, and is in no listing,
+    figure or dead letter. `given` has values for earlier steps, which are then not run: every write, signal
+    and child flow before the target needs one.
+    """
+
+    def __init__(self, app: "App") -> None:
+        self._app, self._host = app, app.host
+
+    def run(
+        self,
+        target: str,
+        input: object = None,
+        *,
+        given: Mapping[str, object] | None = None,
+        timeout: Duration = DEFAULT_TIMEOUT,
+    ) -> list[DrillResult]:
+        """Drill each fallback of "FLOW.STEP", or of a job, and give the results in the fallbacks' order.
+
+        Raises `NotFoundError` or `InputError` for a drill that cannot be held as asked.
+        """
+        patience = seconds(timeout, "timeout")
+        started = self.start(target, input, given=given, timeout=patience)
+        return [self._await(Pending(drill, patience)) if drill.run_id else drill for drill in started]
+
+    def start(
+        self,
+        target: str,
+        input: object = None,
+        *,
+        given: Mapping[str, object] | None = None,
+        timeout: Duration = DEFAULT_TIMEOUT,
+    ) -> list[DrillResult]:
+        """Like `run`, without waiting. A drill with a `run_id` is under way, and `collect` records its result."""
+        patience = seconds(timeout, "timeout")
+        plan, step = self._locate(target)
+        derived = [drill_plan(plan, step, role, given or {}) for role in step.fallbacks]
+        data = self._app.encode_input(plan, input)
+        values = {name: self._encode(plan, name, value) for name, value in (given or {}).items()}
+        return [self._launch(one, data, values, patience) for one in derived]
+
+    def collect(self) -> list[DrillResult]:
+        """Record the drills that have ended or run out of time, and give them. Any process may, at any time."""
+        ledger, results = self._host.ledger, []
+        for pending in drills.read_pending(ledger):
+            try:
+                report = self._app.run(pending.drill.run_id).report()
+            except NotFoundError:
+                results.append(self._record(pending.drill, "its run was deleted before anybody read it"))
+                continue
+            if report.ended or _time_left(pending, report) <= 0:
+                results.append(self._judge(pending, report))
+        return results
+
+    def results(self) -> list[DrillResult]:
+        """The last result of each fallback that has been drilled and still exists."""
+        results = drills.read_results(self._host.ledger)
+        existing = {
+            f"{plan.name}.{step.name}.{step.handlers[role].name}"
+            for plan in (self._app.plans().values() if results else ())
+            for step in plan.steps
+            for role in step.fallbacks
+        }
+        return [result for result in results if result.name in existing]
+
+    def failed(self) -> list[DrillResult]:
+        """The fallbacks whose last drill failed."""
+        return [result for result in self.results() if not result.passed]
+
+    def _locate(self, target: str) -> tuple[Plan, StepPlan]:
+        flow, _, name = target.partition(".")
+        plan = self._app.plan(flow)
+        step = plan.steps[0] if plan.parameters is not None and not name else plan.by_name.get(name)
+        if step is None:
+            known = [one.name for one in plan.steps if not why_not_drilled(one)] or plan.by_name
+            raise NotFoundError(f"{target!r} names no step; write FLOW.STEP{nearest(name, known)}")
+        if reason := why_not_drilled(step):
+            raise InputError(f"{target} {reason}")
+        return plan, step
+
+    def _encode(self, plan: Plan, name: str, value: object) -> bytes:
+        data = encode_by_schema(plan.schemas.get(name, {}), value, f"the value of {plan.name}.{name}")
+        graph = self._host.catalog.graphs.get(plan.name)
+        return graph.nodes[name].codec.normalise(data) if graph else data
+
+    def _launch(self, plan: Plan, data: bytes, values: Mapping[str, bytes], timeout: float) -> DrillResult:
+        ledger, step = self._host.ledger, plan.by_name[plan.result]
+        drill = DrillResult(
+            plan.name, step.name, step.handlers[step.fallbacks[0]].name, moment(fleet.server_time(ledger))
+        )
+        if obstacle := self._obstacle(plan, values):
+            return self._record(drill, obstacle)
+        (run_id,) = Submission(ledger, plan, [(data, None)], NO_OPTIONS).send()
+        drill = replace(drill, run_id=run_id)
+        drills.add_pending(ledger, Pending(drill, timeout))
+
+        def supply(run: Decision) -> bool:
+            for name in values.keys() & plan.by_name.keys():
+                interventions.deliver(run, plan.by_name[name], values[name], "a drill")
+            if step.is_signal:  # it has no attempt of its own to give up
+                run.move(step, ladder.descend(ladder.Spot(step), run.unit(step)))
+            return True
+
+        if values or step.is_signal:
+            decisions.intervene(self._host, run_id, supply)
+        return drill
+
+    def _obstacle(self, plan: Plan, given: Mapping[str, bytes]) -> str:
+        """What would keep the fallback from being called, in a real run too."""
+        plan = self._host.follow_policy().applied_to(plan)
+        step = plan.by_name[plan.result]
+        if not step.use_fallback:
+            return "policy has switched this step's fallbacks off"
+        needed = [step.handlers[step.fallbacks[0]].queue]
+        needed += [one.handlers[RUN].queue for one in plan.steps if one.name not in given and not one.is_signal]
+        served = {queue for worker in fleet.live_workers(self._host.ledger) for queue in worker.queues}
+        return next((f"no worker serves the queue {queue}" for queue in needed if queue not in served), "")
+
+    def _await(self, pending: Pending) -> DrillResult:
+        run = self._app.run(pending.drill.run_id)
+        with contextlib.suppress(TimeoutError):
+            run.wait(max(0, _time_left(pending, run.report())))
+        return self._judge(pending, run.report())
+
+    def _judge(self, pending: Pending, report: Report[object]) -> DrillResult:
+        drill, head = pending.drill, report.snapshot.head
+        took = ((head.updated if report.ended else report.snapshot.now) - head.created) / 1000
+        if report.ended and not head.cancelled:
+            return self._record(replace(drill, seconds=took), _fault_in(report, drill.step))
+        why = [step.waiting for step in report.steps.values() if step.waiting]
+        result = self._record(
+            replace(drill, seconds=took), ": ".join([f"no answer in {pending.timeout:g} s", *why[:1]])
+        )
+        decisions.cancel(self._host, drill.run_id)
+        return result
+
+    def _record(self, drill: DrillResult, fault: str) -> DrillResult:
+        result = replace(drill, passed=not fault, reason=fault)
+        drills.record(self._host.ledger, result)
+        return result
+
+
+def _time_left(pending: Pending, report: Report[object]) -> float:
+    return pending.timeout - (report.snapshot.now - report.snapshot.head.created) / 1000
+
+
+def _fault_in(report: Report[object], name: str) -> str:
+    """Why a drill's run shows no working fallback, or "" if it does."""
+    step = report.steps[name]
+    if step.status is StepStatus.DEGRADED:
+        return ""
+    for earlier in report.blockers:
+        if earlier != name and earlier in report.steps:
+            return f"it was not reached, since {earlier} failed: {report.steps[earlier].error}"
+    if step.status is StepStatus.NOT_TAKEN:
+        return "the step is not taken on this input"
+    if step.plan.is_map and step.status is StepStatus.SUCCESS:
+        return "the map has no items on this input"
+    return str(step.error or "its inputs were not there")
