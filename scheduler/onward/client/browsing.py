@@ -1,0 +1,137 @@
+"""Finding runs and looking into them. Pages and commands both come here, and need none of the workers' code."""
+
+import builtins
+import contextlib
+from collections.abc import Iterable
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from onward.client.dead_letters import span_of
+from onward.client.describing import Describer, summaries
+from onward.client.report import Report, StepReport
+from onward.client.views import ItemPage, RunDetail, RunPage, RunSummary
+from onward.flows.errors import InputError, NotFoundError, NoValueError
+from onward.flows.names import nearest
+from onward.flows.statuses import RunStatus
+from onward.ledger import browsing
+from onward.ledger.submission import run_for_key
+
+if TYPE_CHECKING:
+    from onward.client.app import App
+
+
+class Runs:
+    """An app's stored runs: `app.runs`. Order and time filters go by when a run got its present status."""
+
+    def __init__(self, app: "App") -> None:
+        self._app = app
+
+    def list(
+        self,
+        flow: str | None = None,
+        status: str | Iterable[str] | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        key: str | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> RunPage:
+        """The runs that match, newest first. `key` is a whole submit key; `cursor` is from the page before."""
+        if limit < 1:
+            raise InputError(f"the limit is {limit}; it must be 1 or more")
+        ledger, wanted, span = self._app.host.ledger, _statuses(status), span_of(since, until)
+        if key is not None:
+            return RunPage([run for run in self._keyed(flow, key, span) if run.status in wanted][:limit], None)
+        indexes = [index for index in browsing.count_runs(ledger, self._flows(flow), *span) if index[1] in wanted]
+        found = browsing.newest_runs(ledger, indexes, *span, _position(cursor), limit + 1)
+        following = "{}-{}".format(*found[limit - 1]) if len(found) > limit else None
+        return RunPage(summaries(ledger, [run_id for _, run_id in found[:limit]]), following)
+
+    def counts(
+        self,
+        flow: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        key: str | None = None,
+    ) -> dict[RunStatus, int]:
+        """How many stored runs have each status."""
+        counts, span = dict.fromkeys(RunStatus, 0), span_of(since, until)
+        if key is not None:
+            for run in self._keyed(flow, key, span):
+                counts[run.status] += 1
+            return counts
+        for (_, status), count in browsing.count_runs(self._app.host.ledger, self._flows(flow), *span).items():
+            counts[status] += count
+        return counts
+
+    def flows(self) -> builtins.list[str]:
+        """The names of the flows that may have runs."""
+        return browsing.flow_names(self._app.host.ledger)
+
+    def detail(self, run: str | Report[Any]) -> RunDetail:
+        """Everything about a run, given its id or a report of it. Secrets are masked and large values omitted."""
+        report, letters = self._report(run), []
+        for letter_id in report.snapshot.head.letters.values():
+            with contextlib.suppress(NotFoundError):
+                letters.append(self._app.dead_letters.get(letter_id))
+        return Describer(report).run(letters)
+
+    def items(
+        self, run: str | Report[Any], step: str, *, failed: bool = False, start: int = 0, limit: int = 50
+    ) -> ItemPage:
+        """A map's items from index `start` on. With `failed`, only those that are not plain successes."""
+        report = self._report(run)
+        found = _step(report, step)
+        if not found.plan.is_map:
+            raise InputError(f"step {step} of {report.flow} is not a map")
+        if start < 0 or limit < 1:
+            raise InputError("start must be 0 or more, and limit 1 or more")
+        return Describer(report).items(found, start, limit, failed=failed)
+
+    def value(self, run: str | Report[Any], step: str | None = None) -> Any:
+        """The whole of a step's value, or of the run's input, as plain data with its secrets masked."""
+        report = self._report(run)
+        if step is not None and ((found := _step(report, step)).plan.is_map or not found.has_value):
+            raise NoValueError(f"step {step} has no single value{'; list its items' * found.plan.is_map}")
+        stored = report.snapshot.field("input" if step is None else f"v:{step}")
+        return Describer(report).masked(report.snapshot.plan.schemas[step or ""], stored)
+
+    def _report(self, run: str | Report[Any]) -> Report[Any]:
+        return self._app.run(run).report() if isinstance(run, str) else run
+
+    def _flows(self, flow: str | None) -> builtins.list[str]:
+        known = self.flows()
+        if flow is None:
+            return known
+        if flow not in known and flow not in self._app.host.catalog.graphs:
+            raise NotFoundError(f"app {self._app.name!r} has no flow or job {flow!r}{nearest(flow, known)}")
+        return [flow]
+
+    def _keyed(self, flow: str | None, key: str, span: tuple[float, float]) -> builtins.list[RunSummary]:
+        ledger = self._app.host.ledger
+        ids = [run_id for name in self._flows(flow) if (run_id := run_for_key(ledger, name, key))]
+        found = [run for run in summaries(ledger, ids) if span[0] <= run.updated.timestamp() * 1000 <= span[1]]
+        return sorted(found, key=lambda run: run.updated, reverse=True)
+
+
+def _step(report: Report[Any], name: str) -> StepReport:
+    if name not in report.steps:
+        raise NotFoundError(f"flow {report.flow!r} has no step {name!r}{nearest(name, report.steps)}")
+    return report.steps[name]
+
+
+def _statuses(wanted: str | Iterable[str] | None) -> set[RunStatus]:
+    names = [name.upper() for name in ([wanted] if isinstance(wanted, str) else wanted or RunStatus)]
+    for name in names:
+        if name not in RunStatus.__members__:
+            raise InputError(f"{name!r} is not a run's status; choose among {', '.join(RunStatus)}")
+    return {RunStatus(name) for name in names}
+
+
+def _position(cursor: str | None) -> browsing.Position | None:
+    if cursor is None:
+        return None
+    at, _, run_id = cursor.partition("-")
+    if not (at.isascii() and at.isdigit() and len(at) < 16 and run_id):
+        raise InputError(f"{cursor!r} is not the cursor of a page of runs")
+    return int(at), run_id

@@ -1,0 +1,196 @@
+"""Turning a report into views. Values are masked by the schemas in the run's plan, so no code is needed."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from onward.client.dead_letters import DeadLetter
+from onward.client.report import Report, StepReport, moment
+from onward.client.views import ItemCounts, ItemPage, ItemView, NoteView, RunDetail, RunSummary, Shown, StepView
+from onward.coordinator.state import Head, Tally, Unit
+from onward.flows.errors import InputError
+from onward.flows.plan import RUN, Mode
+from onward.flows.secrets import Schema, mask, scrub
+from onward.ledger import browsing, runs
+from onward.ledger.ledger import Ledger
+from onward.runtime.nest import child_id
+from onward.runtime.outcomes import key_of
+
+VALUE_BYTES = 16_000
+TOTAL_BYTES = 400_000
+PREVIEW_ITEMS = 10
+PREVIEW_MAPS = 20
+PREVIEW_CHILDREN = 20
+
+
+def summarise(ledger: Ledger, run_id: str, head: Head) -> RunSummary:
+    """A run's line in a listing."""
+    updated = head.updated or head.created
+    return RunSummary(
+        id=run_id,
+        flow=ledger.plan(head.plan).name,
+        status=head.status,
+        key=head.key or None,
+        created=moment(head.created),
+        updated=moment(updated),
+        seconds=(updated - head.created) / 1000 if head.ended else None,
+        replays=head.replays,
+        letters=len(head.letters),
+        parent=head.parent.partition("|")[0] or None,
+    )
+
+
+def summaries(ledger: Ledger, ids: Sequence[str]) -> list[RunSummary]:
+    """The lines of those runs that are still stored."""
+    return [summarise(ledger, run_id, head) for run_id, head in browsing.read_heads(ledger, ids).items()]
+
+
+class Describer:
+    """Views of one report."""
+
+    def __init__(self, report: Report[Any]) -> None:
+        self._report, self._run_id = report, report.run_id
+        self._ledger, self._plan = report.snapshot.ledger, report.snapshot.plan
+        address = self._ledger.address
+        self._passwords = [text for text in (address.password, address.sentinel_password) if text]
+
+    def run(self, dead_letters: list[DeadLetter]) -> RunDetail:
+        """The whole run."""
+        report, plan, head = self._report, self._plan, self._report.snapshot.head
+        steps = list(report.steps.values())
+        # The result comes early, so that it is not the value that the budget leaves out.
+        valued = sorted((step.name for step in steps if step.unit.has_value), key=lambda name: name != plan.result)
+        fields = ["input", *(f"v:{name}" for name in valued)]
+        stored = browsing.read_small(self._ledger, self._run_id, fields, VALUE_BYTES, TOTAL_BYTES)
+        previewed = [step.name for step in steps if step.plan.is_map][:PREVIEW_MAPS]
+        views = {step.name: self._step(step, stored.get(f"v:{step.name}"), step.name in previewed) for step in steps}
+        return RunDetail(
+            **vars(summarise(self._ledger, self._run_id, head)),
+            now=moment(report.snapshot.now),
+            ended=head.ended,
+            settled=head.settled,
+            trusted=report.trusted,
+            priority=head.priority,
+            deadline=moment(head.deadline) if head.deadline else None,
+            input=self.shown(plan.schemas[""], stored.get("input")),
+            result=plan.result,
+            value=views[plan.result].value if report.has_value else None,
+            gaps=report.gaps,
+            blockers=report.blockers,
+            conflicts=[replace(one, candidates=tuple(map(self.scrubbed, one.candidates))) for one in report.conflicts],
+            dead_letters=dead_letters,
+            notes=[NoteView(moment(note.at), note.action, note.by) for note in head.notes],
+            steps=list(views.values()),
+        )
+
+    def _step(self, step: StepReport, stored: bytes | int | None, preview: bool) -> StepView:
+        unit, plan, history = step.unit, step.plan, step.history()
+        counts = _counts(step.counts) if plan.is_map else None
+        items = None
+        if counts and preview:
+            items = self.items(step, 0, PREVIEW_ITEMS, failed=counts.failed + counts.degraded + counts.repaired > 0)
+        children = runs.read_children(self._ledger, self._run_id, step.name, PREVIEW_CHILDREN) if plan.nested else []
+        return StepView(
+            name=step.name,
+            status=unit.status,
+            trusted=unit.trusted,
+            attempts=unit.attempts,
+            worker=unit.worker or None,
+            waiting=step.waiting,
+            inputs=list(plan.edges),
+            value=None if plan.is_map else self.shown(self._plan.schemas[step.name], stored),
+            draft=unit.draft or None,
+            gap=unit.gap or None,
+            error=step.error or (step.counts.error if plan.is_map else None),
+            stuck=unit.stuck or (step.counts.stuck if plan.is_map else None),
+            uncertain=unit.unsure and unit.closed,
+            awaits_signal=plan.is_signal and not unit.closed and unit.role == RUN and not self._report.ended,
+            history=history,
+            counts=counts,
+            items=items,
+            children=summaries(self._ledger, children),
+            child_count=browsing.count_children(self._ledger, self._run_id, step.name) if children else 0,
+        )
+
+    def items(self, step: StepReport, start: int, limit: int, *, failed: bool) -> ItemPage:
+        """A page of a map's items, or of those that are not plain successes."""
+        ledger, run_id, tally = self._ledger, self._run_id, step.counts
+        if failed:
+            found = browsing.troubled_items(ledger, run_id, step.name, tally, start, limit + 1)
+        else:
+            found = list(browsing.item_units(ledger, run_id, step.name, range(tally.total)[start : start + limit + 1]))
+        units = dict(found[:limit])
+
+        def read(owner: str, kind: str) -> dict[str, bytes | int]:
+            fields = [f"{kind}:{index}" for index in units]
+            return browsing.read_small(ledger, run_id, fields, VALUE_BYTES, TOTAL_BYTES // 4, items_of=owner)
+
+        upstream = step.plan.upstream
+        stored = read(step.name, "v") | (read(step.plan.keyed_by, "k") if step.plan.keyed_by else {})
+        given = read(upstream, "v") if upstream else read(step.name, "a")
+        items = [
+            self._item(step, index, unit, stored, given.get(f"{'v' if upstream else 'a'}:{index}"))
+            for index, unit in units.items()
+        ]
+        return ItemPage(items, found[limit][0] if len(found) > limit else None)
+
+    def _item(
+        self, step: StepReport, index: int, unit: Unit, stored: dict[str, bytes | int], given: bytes | int | None
+    ) -> ItemView:
+        history, key = step.history(index) if unit.started else [], stored.get(f"k:{index}")
+        logged = (one.error for one in history if one.error and unit.error and one.error.id == unit.error.id)
+        return ItemView(
+            index=index,
+            key=key_of(key if isinstance(key, bytes) else None, index),
+            status=unit.status,
+            uncertain=unit.unsure and unit.closed,
+            input=self._argument(step, given),
+            value=self.shown(self._plan.schemas[step.name], stored.get(f"v:{index}")) if unit.has_value else None,
+            error=next(logged, unit.error),
+            history=history,
+            child=child_id(f"{self._run_id}|{step.name}|{index}") if unit.spawned else None,
+        )
+
+    def _argument(self, step: StepReport, given: bytes | int | None) -> Shown | None:
+        sources = next((edge.sources for edge in step.plan.all_edges if edge.mode is Mode.EACH), ())
+        schema = self._plan.schemas[sources[0] if sources else ""]
+        if step.plan.upstream or not isinstance(given, bytes):
+            return self.shown(schema, given)
+        # The schema is that of the whole list.
+        whole = self.masked(schema, b"[%s]" % given)
+        return Shown(whole[0] if isinstance(whole, list) else whole, len(given))
+
+    def shown(self, schema: Schema, stored: bytes | int | None) -> Shown | None:
+        """A value as it is shown, from its JSON or, if that was too large, its size."""
+        if isinstance(stored, bytes):
+            return Shown(self.masked(schema, stored), len(stored))
+        return None if stored is None else Shown(None, stored, omitted=True)
+
+    def masked(self, schema: Schema, data: bytes) -> Any:
+        """Stored JSON without its secret fields and passwords."""
+        with contextlib.suppress(InputError):
+            return self.scrubbed(mask(schema, data))
+        return "(what is stored here is not JSON)"
+
+    def scrubbed(self, value: Any) -> Any:
+        """Plain data without the passwords in its texts."""
+        if isinstance(value, str):
+            return scrub(value, self._passwords)
+        if isinstance(value, dict):
+            return {scrub(name, self._passwords): self.scrubbed(part) for name, part in value.items()}
+        return [self.scrubbed(part) for part in value] if isinstance(value, list) else value
+
+
+def _counts(tally: Tally) -> ItemCounts:
+    return ItemCounts(
+        total=tally.total,
+        ok=tally.ok,
+        failed=tally.closed - tally.ok,
+        running=tally.running,
+        pending=max(0, tally.total - tally.closed - tally.running),
+        degraded=tally.degraded,
+        repairing=tally.repairing,
+        repaired=tally.repaired,
+        undone=tally.undone,
+    )

@@ -1,0 +1,220 @@
+"""An app at a glance: its flows and how they fare, its queues, workers, limits and breakers."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from onward.client.policy import Setting
+from onward.client.report import moment
+from onward.flows.plan import FALLBACK, RUN, Plan
+from onward.flows.statuses import RunStatus
+from onward.ledger import browsing, fleet, stats
+from onward.ledger.holds import WorkerInfo
+from onward.ledger.stats import Stats, StepStats
+
+if TYPE_CHECKING:
+    from onward.client.app import App
+
+
+@dataclass(frozen=True)
+class StepRates:
+    """How a step has fared since the app first ran. A rate is `None` while there is nothing to go by.
+
+    `failure_rate` is the share of its primary handler's attempts that failed, not counting gaps.
+    `fallback_rate` is the share of its answers that came from a fallback.
+    """
+
+    name: str
+    attempts: int
+    failures: dict[str, int]
+    failure_rate: float | None
+    fallback_rate: float | None
+    mean_seconds: float | None
+
+
+@dataclass(frozen=True)
+class FlowView:
+    """One flow. `stored` counts the runs that are kept now, and `ended` all that ever ended."""
+
+    name: str
+    paused: bool
+    queues: list[str]
+    stored: dict[RunStatus, int]
+    ended: dict[str, int]
+    failure_rate: float | None
+    letters: int
+    steps: list[StepRates]
+    policy: list[Setting]
+
+
+@dataclass(frozen=True)
+class QueueView:
+    """`depth` counts steps and items, of which one message carries many. `age` is the oldest one's, in seconds."""
+
+    name: str
+    depth: int
+    messages: int
+    age: float
+    workers: list[str]
+    processes: int
+    paused: bool
+
+
+@dataclass(frozen=True)
+class LimitView:
+    """A limit, the steps that share it, and the attempts that hold it and wait for it."""
+
+    name: str
+    concurrency: int | None
+    rate: str | None
+    steps: list[str]
+    running: int
+    waiting: int
+
+
+@dataclass(frozen=True)
+class BreakerView:
+    """A step's breaker. `state` is "closed", "open", or "probing" once one attempt may go through."""
+
+    step: str
+    state: str
+    failures: int
+    threshold: int
+    probe_at: datetime | None
+
+
+class Overview:
+    """`app.overview`. It goes by what workers have registered, so it needs none of their code."""
+
+    def __init__(self, app: "App") -> None:
+        self._app = app
+
+    def plans(self) -> dict[str, Plan]:
+        """Every flow's graph, under the policy in force."""
+        policy = self._app.host.follow_policy()
+        return {name: policy.applied_to(plan) for name, plan in self._app.plans().items()}
+
+    def flows(self, name: str | None = None) -> list[FlowView]:
+        """Each flow, or one, with its effective policy and its rates."""
+        plans = self.plans()
+        chosen = [plans[self._app.plan(name).name]] if name is not None else list(plans.values())
+        counters, paused, stored, letters = self.stats(), self.paused(), self.stored_runs(), self.open_letters()
+        settings: dict[str, list[Setting]] = {}
+        for setting in self._app.policy.show(name):
+            settings.setdefault(setting.target.partition(".")[0], []).append(setting)
+        views = []
+        for plan in chosen:
+            ended = {status.value: count for status in RunStatus if (count := counters.ended[plan.name, status])}
+            views.append(
+                FlowView(
+                    name=plan.name,
+                    paused=f"flow:{plan.name}" in paused,
+                    queues=sorted(plan.queues),
+                    stored={status: stored[plan.name, status] for status in RunStatus if (plan.name, status) in stored},
+                    ended=ended,
+                    failure_rate=_share(ended.get(RunStatus.FAILED, 0), sum(ended.values())),
+                    letters=letters[plan.name],
+                    steps=[_rates(step.name, counters.steps[f"{plan.name}.{step.name}"]) for step in plan.steps],
+                    policy=settings.get(plan.name, []),
+                )
+            )
+        return views
+
+    def queues(self) -> list[QueueView]:
+        """Every queue that a flow uses, a worker serves or work waits in."""
+        ledger = self._app.host.ledger
+        workers, lanes, paused, now = self.workers(), fleet.lanes(ledger), self.paused(), fleet.server_time(ledger)
+        names = {lane.queue for lane in lanes}.union(
+            *(plan.queues for plan in self.plans().values()), *(worker.queues for worker in workers)
+        )
+        views = []
+        for name in sorted(names):
+            own = [lane for lane in lanes if lane.queue == name]
+            serving = [worker for worker in workers if name in worker.queues and not worker.draining]
+            views.append(
+                QueueView(
+                    name=name,
+                    depth=sum(stats.lane_depth(ledger, lane) for lane in own),
+                    messages=sum(lane.messages for lane in own),
+                    age=max([0.0, *((now - lane.oldest) / 1000 for lane in own)]),
+                    workers=[worker.name for worker in serving],
+                    processes=sum(worker.processes for worker in serving),
+                    paused=f"queue:{name}" in paused,
+                )
+            )
+        return views
+
+    def workers(self) -> list[WorkerInfo]:
+        """The workers whose lease is running."""
+        return fleet.live_workers(self._app.host.ledger)
+
+    def paused(self) -> list[str]:
+        """What is paused, as "queue:NAME", "flow:NAME" and "step:FLOW.STEP"."""
+        return self._app.policy.paused()
+
+    def limits(self) -> list[LimitView]:
+        """Every limit that a step declares."""
+        declared = {
+            f"{plan.name}.{step.name}": step.limit
+            for plan in self.plans().values()
+            for step in plan.steps
+            if step.limit
+        }
+        by_name = {limit.name: limit for limit in declared.values()}
+        use = stats.limit_use(self._app.host.ledger, list(by_name))
+        return [
+            LimitView(
+                name, limit.concurrency, limit.rate, [p for p in declared if declared[p].name == name], *use[name]
+            )
+            for name, limit in sorted(by_name.items())
+        ]
+
+    def breakers(self) -> list[BreakerView]:
+        """Every breaker that a step declares."""
+        ledger = self._app.host.ledger
+        states, now, views = stats.breaker_states(ledger), fleet.server_time(ledger), []
+        for plan in self.plans().values():
+            for step in plan.steps:
+                if step.breaker:
+                    failures, due = states.get(path := f"{plan.name}.{step.name}", (0, 0))
+                    state = "closed" if not due else "open" if now < due else "probing"
+                    views.append(
+                        BreakerView(path, state, failures, step.breaker.failures, moment(due) if due else None)
+                    )
+        return views
+
+    def stats(self) -> Stats:
+        """The counters of attempts, ended runs and dead letters since the app first ran."""
+        return stats.read_stats(self._app.host.ledger)
+
+    def stored_runs(self) -> dict[browsing.Index, int]:
+        """How many runs are kept now, by flow and status."""
+        ledger = self._app.host.ledger
+        return browsing.count_runs(ledger, browsing.flow_names(ledger), -math.inf, math.inf)
+
+    def open_letters(self) -> Counter[str]:
+        """How many dead letters are open, by flow."""
+        counts: Counter[str] = Counter()
+        for group in self._app.dead_letters.groups():
+            counts[group.newest.flow] += group.count
+        return counts
+
+
+def _share(part: float, whole: float) -> float | None:
+    return part / whole if whole else None
+
+
+def _rates(name: str, counted: StepStats) -> StepRates:
+    primary = {outcome: count for (role, outcome), count in counted.attempts.items() if role == RUN}
+    failures = {outcome: count for outcome, count in sorted(primary.items()) if outcome != "success"}
+    fallen = sum(n for (role, end), n in counted.attempts.items() if role.startswith(FALLBACK) and end == "success")
+    return StepRates(
+        name=name,
+        attempts=sum(primary.values()),
+        failures=failures,
+        failure_rate=_share(sum(failures.values()) - failures.get("gap", 0), sum(primary.values())),
+        fallback_rate=_share(fallen, fallen + primary.get("success", 0)),
+        mean_seconds=_share(counted.seconds, sum(counted.buckets)),
+    )

@@ -1,0 +1,114 @@
+"""Finding runs, and reading parts of one without reading all of it."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from itertools import islice, product
+from typing import TypeAlias
+
+from onward.coordinator.state import Head, Tally, Unit
+from onward.flows.statuses import RunStatus, StepStatus
+from onward.ledger import records
+from onward.ledger.ledger import Ledger
+from onward.ledger.link import Command
+from onward.ledger.runs import PAGE
+
+Index: TypeAlias = tuple[str, RunStatus]
+Position: TypeAlias = tuple[int, str]  # when a run got its status, and its id
+
+SMALL_HISTORY = 20_000
+_UNEVENTFUL = frozenset({StepStatus.PENDING, StepStatus.RUNNING, StepStatus.SUCCESS})
+
+
+def flow_names(ledger: Ledger) -> list[str]:
+    """Every flow that was ever registered."""
+    return sorted(name.decode() for name in ledger.ask("HKEYS", "flows"))
+
+
+def _key(ledger: Ledger, index: Index) -> str:
+    return f"{ledger.prefix}runs:{index[0]}:{index[1]}"
+
+
+def _ask_many(ledger: Ledger, commands: Sequence[Command]) -> list[list[bytes]]:
+    return ledger.link.call_many(commands) if commands else []
+
+
+def count_runs(ledger: Ledger, flows: Sequence[str], since: float, until: float) -> dict[Index, int]:
+    """How many stored runs got each status in a span of time. What has none is left out."""
+    indexes = list(product(flows, RunStatus))
+    commands = [("ZCOUNT", _key(ledger, index), since, until) for index in indexes]
+    counts = ledger.link.call_many(commands) if commands else []
+    return {index: count for index, count in zip(indexes, counts, strict=True) if count}
+
+
+def newest_runs(
+    ledger: Ledger, indexes: Sequence[Index], since: float, until: float, before: Position | None, limit: int
+) -> list[Position]:
+    """The latest runs of some indexes, newest first. With `before`, those that come after it in that order."""
+    spans: list[tuple[object, float, int]] = [(until, since, limit)]
+    if before and before[0] <= until:
+        # A batch shares one millisecond, and the earlier page may have ended inside it.
+        spans = [(f"({before[0]}", since, limit), (before[0], max(before[0], since), -1)]
+    commands = [
+        ("ZRANGE", _key(ledger, index), high, low, "BYSCORE", "REV", "LIMIT", 0, count, "WITHSCORES")
+        for index in indexes
+        for high, low, count in spans
+    ]
+    lists = [
+        ((int(at), run_id.decode()) for run_id, at in zip(reply[::2], reply[1::2], strict=True))
+        for reply in _ask_many(ledger, commands)
+    ]
+    merged = heapq.merge(*lists, reverse=True)
+    return list(islice((position for position in merged if before is None or position < before), limit))
+
+
+def read_heads(ledger: Ledger, ids: Sequence[str]) -> dict[str, Head]:
+    """The heads of those runs that are still stored, in the order given."""
+    stored = _ask_many(ledger, [("HMGET", f"{ledger.prefix}run:{run_id}", "head") for run_id in ids])
+    return {run_id: records.unpack_head(head) for run_id, (head,) in zip(ids, stored, strict=True) if head}
+
+
+def read_small(
+    ledger: Ledger, run_id: str, fields: Sequence[str], each: int, total: int, *, items_of: str | None = None
+) -> dict[str, bytes | int]:
+    """Fields of a run, or of a map's items. One that is over `each` bytes, or past `total`, gives only its size."""
+    key = f"{ledger.prefix}run:{run_id}" + (f":items:{items_of}" if items_of else "")
+    sizes = ledger.link.call_many([("HSTRLEN", key, field) for field in fields]) if fields else []
+    found: dict[str, bytes | int] = {field: size for field, size in zip(fields, sizes, strict=True) if size}
+    small = []
+    for field, size in zip(fields, sizes, strict=True):
+        if 0 < size <= min(each, total):
+            small.append(field)
+            total -= size
+    values = ledger.link.call(("HMGET", key, *small)) if small else []
+    return found | {field: value for field, value in zip(small, values, strict=True) if value}
+
+
+def item_units(ledger: Ledger, run_id: str, step: str, indexes: Sequence[int]) -> Iterator[tuple[int, Unit]]:
+    """The records of some of a map's items, a page at a time."""
+    for first in range(0, len(indexes), PAGE):
+        page = indexes[first : first + PAGE]
+        stored = ledger.ask("HMGET", f"run:{run_id}:items:{step}", *[b"s:%d" % index for index in page])
+        yield from zip(page, map(records.unpack_unit, stored), strict=True)
+
+
+def troubled_items(
+    ledger: Ledger, run_id: str, step: str, tally: Tally, start: int, limit: int
+) -> list[tuple[int, Unit]]:
+    """The items from `start` on that are not plain successes, nor on their way to one."""
+
+    def among(indexes: Sequence[int]) -> Iterator[tuple[int, Unit]]:
+        return (pair for pair in item_units(ledger, run_id, step, indexes) if pair[1].status not in _UNEVENTFUL)
+
+    # An item that failed has a history, so a few failures are found without reading every item.
+    if ledger.ask("HLEN", f"run:{run_id}:history") <= SMALL_HISTORY:
+        fields = (field.split(b"|") for field in ledger.ask("HKEYS", f"run:{run_id}:history"))
+        name = step.encode()
+        logged = list(among(sorted({int(item) for owner, item, _ in fields if owner == name and item})))
+        if sum(unit.closed for _, unit in logged) >= tally.closed - tally.ok + tally.degraded + tally.repaired:
+            return [pair for pair in logged if start <= pair[0] < tally.total][:limit]
+    return list(islice(among(range(start, tally.total)), limit))
+
+
+def count_children(ledger: Ledger, run_id: str, step: str) -> int:
+    """How many runs a step has started."""
+    return int(ledger.ask("LLEN", f"run:{run_id}:children:{step}"))
