@@ -8,7 +8,7 @@ from importlib import resources
 # Each file may use what the ones before it define.
 _SOURCES = (
     "call", "records", "messages", "graph", "flush", "submit", "limits", "settle", "dispatch", "exchange",
-    "recover", "stage", "commit", "sweep", "beat", "configure",
+    "recover", "stage", "commit", "sweep", "beat", "configure", "schedules",
 )  # fmt: skip
 
 
