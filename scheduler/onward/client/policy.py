@@ -43,7 +43,16 @@ class PolicyChange:
     settings: dict[str, Any]
 
 
-def read_policy_file(path: Path) -> Layer:
+@dataclass(frozen=True)
+class PolicyFile:
+    """A file's settings, and the app that it says it is for."""
+
+    path: Path
+    app: str | None
+    layer: Layer
+
+
+def read_policy_file(path: Path) -> PolicyFile:
     """Tables are `[flow]` and `[flow.step]`. Raises `PolicyError` with the file, and the line if it has one."""
     try:
         document = tomllib.loads(path.read_text("utf-8-sig"))
@@ -51,6 +60,7 @@ def read_policy_file(path: Path) -> Layer:
         raise PolicyError(f"{path}: {getattr(error, 'strerror', error)}") from None
     except UnicodeError:
         raise PolicyError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    app = document.pop("app") if isinstance(document.get("app"), str) else None
     layer: Layer = {}
     for flow, table in document.items():
         if not isinstance(table, dict):
@@ -58,7 +68,7 @@ def read_policy_file(path: Path) -> Layer:
         for key, value in table.items():
             target, settings = (f"{flow}.{key}", value) if isinstance(value, dict) else (flow, {key: value})
             layer.setdefault(target, {}).update(settings)
-    return layer
+    return PolicyFile(path, app, layer)
 
 
 class LivePolicy:
@@ -115,7 +125,7 @@ class LivePolicy:
 
     def apply(self, path: str | Path, *, by: str | None = None) -> None:
         """Make a file the policy file in force, in place of the last one. Live settings stay above it."""
-        layer = self._checked_file(Path(path))
+        layer = self._checked_file(read_policy_file(Path(path)))
         self._change(lambda stored: setattr(stored, "file", layer), f"apply {Path(path).name}", layer, by)
 
     def deploy_file(self) -> None:
@@ -124,7 +134,10 @@ class LivePolicy:
         path = chosen or DEFAULT_FILE
         if not chosen and not path.exists():
             return
-        layer = self._checked_file(path)
+        file = read_policy_file(path)
+        if not chosen and file.app not in (None, self._host.catalog.name):
+            return
+        layer = self._checked_file(file)
         digest = hashlib.blake2b(to_json(layer), digest_size=8).hexdigest()
 
         def change(stored: Config) -> None:
@@ -167,12 +180,13 @@ class LivePolicy:
             raise PolicyError(f"there is no {scope} {name!r}{nearest(name, known[scope])}")
         return f"{scope}:{name}"
 
-    def _checked_file(self, path: Path) -> Layer:
-        layer = read_policy_file(path)
+    def _checked_file(self, file: PolicyFile) -> Layer:
+        if file.app not in (None, name := self._host.catalog.name):
+            raise PolicyError(f"{file.path} is for the app {file.app!r}, and this is {name!r}")
         try:
-            return overrides.checked(self._known_plans(), layer)
+            return overrides.checked(self._known_plans(), file.layer)
         except PolicyError as error:
-            raise PolicyError(f"{path}: {error}") from None
+            raise PolicyError(f"{file.path}: {error}") from None
 
     def _change(
         self,

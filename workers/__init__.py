@@ -1,0 +1,1 @@
+"""The flows that the shipped deployment runs. Copy from here."""

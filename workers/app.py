@@ -1,0 +1,15 @@
+"""The example app: `onward -A workers.app:app worker`."""
+
+from onward import App
+
+app = App(
+    "examples",
+    include=[
+        "workers.pipeline",
+        "workers.shop",
+        "workers.support",
+        "workers.orders",
+        "compensators.pipeline",
+        "compensators.orders",
+    ],
+)
