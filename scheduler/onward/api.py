@@ -2,8 +2,11 @@
 
 from onward.client.app import App
 from onward.client.dead_letters import DeadLetter, LetterGroup
+from onward.client.drills import DrillResult
+from onward.client.guards import BreakerState, LimitState
 from onward.client.report import AttemptRecord, Report, StepReport
 from onward.client.run import Run
+from onward.client.schedules import Schedule
 from onward.flows.conflicts import Conflict
 from onward.flows.context import Context, context
 from onward.flows.edges import each, gathered, maybe, needs, one_of
@@ -41,11 +44,13 @@ __all__ = [
     "App",
     "AttemptRecord",
     "Breaker",
+    "BreakerState",
     "ConfigError",
     "Conflict",
     "Context",
     "DeadLetter",
     "DefinitionError",
+    "DrillResult",
     "Failure",
     "FinalError",
     "Flow",
@@ -56,6 +61,7 @@ __all__ = [
     "Kind",
     "LetterGroup",
     "Limit",
+    "LimitState",
     "Map",
     "NoValueError",
     "NotFoundError",
@@ -70,6 +76,7 @@ __all__ = [
     "Retry",
     "Run",
     "RunStatus",
+    "Schedule",
     "Signal",
     "Step",
     "StepCancelled",

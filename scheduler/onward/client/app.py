@@ -10,25 +10,29 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, cast, overload
 
 from onward.client.dead_letters import DeadLetter, DeadLetters
+from onward.client.guards import BreakerState, LimitState, breaker_states, limit_states
 from onward.client.operating import encode_input
 from onward.client.policy import LivePolicy
 from onward.client.run import Run
+from onward.client.schedules import Schedules
 from onward.client.sending import Sender
 from onward.client.waiting import Waiting
 from onward.flows.catalog import Catalog
 from onward.flows.context import Context
-from onward.flows.errors import DefinitionError, NotFoundError
+from onward.flows.errors import ConfigError, DefinitionError, NotFoundError
 from onward.flows.flow import Flow, Graph, JobDecorator, make_job
 from onward.flows.names import Duration, checked_name, nearest
 from onward.flows.plan import Plan
 from onward.flows.policy import FlowOptions, Retry, StepOptions
 from onward.flows.statuses import Kind
 from onward.flows.submitting import Options, Priority
+from onward.flows.timetable import ScheduleOptions, declare
 from onward.ledger import config, fleet
 from onward.runtime.host import Host
 
 if TYPE_CHECKING:
     from celery import Celery
+    from opentelemetry.trace import TracerProvider
 
     from onward.client.browsing import Runs
     from onward.client.drills import Drills
@@ -58,6 +62,7 @@ class App:
         self.waiting = Waiting(self.host)
         self.dead_letters = DeadLetters(self)
         self.policy = LivePolicy(self.host, self.plans)
+        self.schedules = Schedules(self)
 
     @overload
     def flow(
@@ -83,6 +88,10 @@ class App:
 
         return cast(JobDecorator, decorate)
 
+    def schedule(self, name: str, **options: Unpack[ScheduleOptions]) -> None:
+        """Start a flow, a job or a drill by a `cron` line in a `zone`, or at an interval with `every`."""
+        self.schedules.add(declare(name, options, "code"))
+
     def classify(self, rule: Rule) -> Rule:
         """Add a rule for all steps: a function from an exception to its `Kind`, or `None` to pass."""
         self.host.catalog.rules.append(rule)
@@ -100,8 +109,25 @@ class App:
 
     def around_attempt(self, hook: Around) -> Around:
         """Enter `hook(context)`, a context manager, around each call of a handler. It sees its exception."""
+        if inspect.isgeneratorfunction(hook) or _is_async(inspect.unwrap(hook)):
+            raise DefinitionError(
+                "a hook around attempts gives a sync context manager, for async steps too: "
+                "write @app.around_attempt above @contextlib.contextmanager"
+            )
         self.host.catalog.around.append(hook)
         return hook
+
+    def enable_tracing(self, provider: "TracerProvider | None" = None) -> None:
+        """Make an OpenTelemetry span for each submit and each attempt. The default provider is the global one."""
+        try:
+            from onward.client.tracing import Tracing
+        except ModuleNotFoundError as error:
+            raise ConfigError(f"tracing needs {error.name}; install the extra, as in onward[otel]") from None
+        if self.sender.trace is not None:
+            raise DefinitionError(f"app {self.name!r} has tracing enabled already")
+        tracing = Tracing(self.name, provider)
+        self.sender.trace = tracing.submitting
+        self.host.catalog.around.insert(0, tracing.attempt)
 
     def on_dead_letter(self, callback: OnLetter) -> OnLetter:
         """Call a sync or async function for each new dead letter: at least once, on a worker, with retries."""
@@ -118,12 +144,13 @@ class App:
         return callback
 
     def load(self) -> None:
-        """Import the `include` modules and check every flow. First use does this by itself."""
+        """Import the `include` modules and check every flow, and the input of every schedule that runs one."""
         self.host.catalog.load()
+        self.schedules.check()
 
     def plans(self) -> dict[str, Plan]:
         """Every flow that this process has the code of, or that a worker has registered."""
-        self.load()
+        self.host.catalog.load()
         own = {name: graph.compile() for name, graph in self.host.catalog.graphs.items()}
         return dict(sorted((self.host.ledger.current_plans() | own).items()))
 
@@ -160,6 +187,14 @@ class App:
         """The handle of a run."""
         self.host.catalog.import_modules()
         return Run(self, id)
+
+    def limits(self) -> list[LimitState]:
+        """Each limit's numbers in force, and how many calls run under it and wait for it."""
+        return limit_states(self)
+
+    def breakers(self) -> list[BreakerState]:
+        """Each breaker, and whether it is closed, open or half-open."""
+        return breaker_states(self)
 
     @cached_property
     def runs(self) -> "Runs":
@@ -198,12 +233,20 @@ class App:
         log_level: str = "WARNING",
     ) -> int:
         """Run a worker in this process until it is told to stop, as `onward worker` does. Gives its exit code."""
+        from onward.runtime import logs
         from onward.runtime.worker import Worker
 
         for queue in queues or ():
             checked_name(queue, "a queue")
+        self.host.catalog.import_modules()
+        self.schedules.read_file()
+        schedules = self.schedules.compile()
         self.announce()
-        return Worker(self.host, self.celery, queues, processes or os.cpu_count() or 1, pool).run(log_level)
+        self.schedules.deploy(schedules)
+        logs.install(self.celery)
+        worker = Worker(self.host, self.celery, queues, processes or os.cpu_count() or 1, pool)
+        worker.keeper.chores += [self.schedules.tend, self.drills.collect]
+        return worker.run(log_level)
 
     def announce(self) -> None:
         """Make this process's flows, policy file and retention the current ones, as a starting worker does."""
@@ -216,3 +259,7 @@ class App:
         letter_job = graphs[LETTER_JOB].plan.digest if LETTER_JOB in graphs else None
         config.write_worker_settings(ledger, settings.keep_completed, settings.keep_other, letter_job)
         self.host.follow_policy()
+
+
+def _is_async(fn: object) -> bool:
+    return inspect.iscoroutinefunction(fn) or inspect.isasyncgenfunction(fn)

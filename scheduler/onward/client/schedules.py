@@ -1,0 +1,199 @@
+"""An app's schedules: declaring and deploying them, and what an operator can do to them."""
+
+import builtins
+import logging
+import tomllib
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from onward.client.policy import DEFAULT_FILE
+from onward.client.report import moment
+from onward.client.run import Run
+from onward.flows.errors import DefinitionError, InputError, NotFoundError, TransientError
+from onward.flows.names import nearest
+from onward.flows.timetable import Timetable, declare
+from onward.ledger import schedules
+from onward.ledger.schedules import Spec, Stored
+
+if TYPE_CHECKING:
+    from onward.client.app import App
+
+logger = logging.getLogger("onward")
+
+FILE_NAME = "schedules.toml"
+DRILL_JOB = "scheduled_drill"
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One schedule and how it stands. `kind` is "run" or "drill", and `source` is "code" or "file".
+
+    `fired` counts the runs that it started, and `skipped` the ticks that it dropped for overlap or lateness.
+    """
+
+    name: str
+    kind: str
+    target: str
+    cron: str | None
+    zone: str | None
+    every: float | None
+    overlap: str
+    missed: str
+    source: str
+    paused: bool
+    next_at: datetime | None
+    last_at: datetime | None
+    last_run_id: str | None
+    fired: int
+    skipped: int
+
+    @property
+    def when(self) -> str:
+        """The timing in a few words: "30 6 * * * Europe/Berlin" or "every 300 s"."""
+        return f"{self.cron} {self.zone}" if self.cron else f"every {self.every:.12g} s"
+
+
+class Schedules:
+    """An app's schedules: `app.schedules`. Listing, pausing and triggering need none of the workers' code."""
+
+    def __init__(self, app: "App") -> None:
+        self._app, self._host = app, app.host
+        self._declared: dict[str, Timetable] = {}
+        self._revision: bytes | None = None
+        self._any_cron = False
+
+    def list(self) -> builtins.list[Schedule]:
+        """The schedules that the latest worker started with, by name."""
+        return [_describe(stored) for stored in schedules.read_all(self._host.ledger)]
+
+    def get(self, name: str) -> Schedule:
+        """One schedule. Raises `NotFoundError`."""
+        for schedule in self.list():
+            if schedule.name == name:
+                return schedule
+        raise self._unknown(name)
+
+    def pause(self, name: str) -> None:
+        """Fire no more ticks until `resume`, whatever is deployed meanwhile. Runs that have started go on."""
+        if not (name.isprintable() and schedules.set_paused(self._host.ledger, name, True)):
+            raise self._unknown(name)
+
+    def resume(self, name: str) -> None:
+        """Go on with the next tick. Those of the pause are not made up for."""
+        if not (name.isprintable() and schedules.set_paused(self._host.ledger, name, False)):
+            raise self._unknown(name)
+        schedules.arm(self._host.ledger)
+
+    def trigger(self, name: str) -> Run[Any]:
+        """Start a run now, even during a pause or beside the last run. The next tick stays as it is."""
+        run_id = name.isprintable() and schedules.trigger(self._host.ledger, name)
+        if not run_id:
+            raise self._unknown(name)
+        return self._app.run(run_id)
+
+    def add(self, timetable: Timetable) -> None:
+        """Take a declaration, as `app.schedule` does."""
+        if self._declared.setdefault(timetable.name, timetable) is not timetable:
+            raise DefinitionError(f"app {self._app.name!r} has two schedules named {timetable.name!r}; rename one")
+        if timetable.is_drill and DRILL_JOB not in self._host.catalog.graphs:
+            self._app.job(name=DRILL_JOB)(self._start_drill)
+
+    def read_file(self) -> None:
+        """As a worker starts: add the schedules of the file beside the policy file, if there is one."""
+        path = (self._host.settings.policy_file or DEFAULT_FILE).with_name(FILE_NAME)
+        if not path.exists():
+            return
+        try:
+            for name, table in tomllib.loads(path.read_text("utf-8-sig")).items():
+                if not isinstance(table, dict):
+                    raise DefinitionError(f"{name} stands outside a table; put it under a name, as in [nightly]")
+                self.add(declare(name, table, "file"))
+        except UnicodeError:
+            raise DefinitionError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+        except (OSError, tomllib.TOMLDecodeError, DefinitionError) as error:
+            raise DefinitionError(f"{path}: {getattr(error, 'strerror', error)}") from None
+
+    def check(self) -> None:
+        """Refuse a declared schedule whose flow or job is unknown, or whose input does not fit it."""
+        for timetable in self._declared.values():
+            if not timetable.is_drill:
+                self._spec(timetable)
+
+    def compile(self) -> builtins.list[Spec]:
+        """Every declared schedule, drills too, checked and in its stored form."""
+        return [self._spec(timetable) for timetable in self._declared.values()]
+
+    def deploy(self, specs: builtins.list[Spec]) -> None:
+        """As a worker starts, once its flows are registered: make these the only schedules."""
+        for name in schedules.deploy(self._host.ledger, specs):
+            logger.warning("the schedule %s is removed, since this worker does not declare it", name)
+
+    def tend(self) -> None:
+        """A worker's chore: give cron schedules their next tick. Without any, it does not even ask Redis."""
+        ledger, revision = self._host.ledger, self._host.policy.revision
+        if revision != self._revision:
+            self._any_cron = any(stored.spec.cron for stored in schedules.read_all(ledger))
+            self._revision = revision
+        if self._any_cron:
+            schedules.arm(ledger)
+
+    def _spec(self, timetable: Timetable) -> Spec:
+        app, graphs = self._app, self._host.catalog.graphs
+        flow, value = timetable.target, timetable.input
+        try:
+            if (name := flow.partition(".")[0] if timetable.is_drill else flow) not in graphs:
+                raise NotFoundError(f"app {app.name!r} has no flow or job {name!r}{nearest(name, graphs)}")
+            if timetable.is_drill:
+                app.drills.check(timetable.target, timetable.input, given=timetable.given)
+                flow, value = DRILL_JOB, timetable.name
+            plan = graphs[flow].plan
+            data = app.encode_input(plan, value)
+        except (InputError, NotFoundError) as error:
+            raise DefinitionError(f"schedule {timetable.name!r}: {error}") from None
+        return Spec(
+            name=timetable.name,
+            source=timetable.source,
+            target=timetable.target,
+            plan=plan.digest,
+            input=data.decode(),
+            drill=timetable.is_drill,
+            cron=timetable.cron,
+            zone=timetable.zone,
+            every=round(timetable.every * 1000) if timetable.every else None,
+            overlap=timetable.overlap == "allow",
+            skip_missed=timetable.missed == "skip",
+            priority=timetable.priority,
+        )
+
+    def _start_drill(self, schedule: str) -> None:
+        """Its input is only the schedule's name, so that the drill's own input is shown nowhere unmasked."""
+        timetable = self._declared.get(schedule)
+        if timetable is None or not timetable.is_drill:
+            raise TransientError(f"this worker does not declare the drill {schedule!r}")
+        self._app.drills.start(timetable.target, timetable.input, given=timetable.given)
+
+    def _unknown(self, name: str) -> NotFoundError:
+        hint = nearest(name, (one.name for one in self.list())) or "; a worker registers its schedules as it starts"
+        return NotFoundError(f"app {self._app.name!r} has no schedule {name!r}{hint}")
+
+
+def _describe(stored: Stored) -> Schedule:
+    spec, next_tick = stored.spec, stored.next_tick
+    return Schedule(
+        name=spec.name,
+        kind="drill" if spec.drill else "run",
+        target=spec.target,
+        cron=spec.cron,
+        zone=spec.zone,
+        every=spec.every / 1000 if spec.every else None,
+        overlap="allow" if spec.overlap else "skip",
+        missed="skip" if spec.skip_missed else "once",
+        source=spec.source,
+        paused=not next_tick,
+        next_at=moment(next_tick) if next_tick else None,
+        last_at=moment(stored.last) if stored.last else None,
+        last_run_id=stored.run,
+        fired=stored.fired,
+        skipped=stored.skipped,
+    )
