@@ -66,11 +66,12 @@ class Drills:
     ) -> list[DrillResult]:
         """Like `run`, without waiting. A drill with a `run_id` is under way, and `collect` records its result."""
         patience = seconds(timeout, "timeout")
-        plan, step = self._locate(target)
-        derived = [drill_plan(plan, step, role, given or {}) for role in step.fallbacks]
-        data = self._app.encode_input(plan, input)
-        values = {name: self._encode(plan, name, value) for name, value in (given or {}).items()}
-        return [self._launch(one, data, values, patience) for one in derived]
+        plans, data, values = self._prepare(target, input, given or {})
+        return [self._launch(plan, data, values, patience) for plan in plans]
+
+    def check(self, target: str, input: object = None, *, given: Mapping[str, object] | None = None) -> None:
+        """Raise what `start` would, and start nothing."""
+        self._prepare(target, input, given or {})
 
     def collect(self) -> list[DrillResult]:
         """Record the drills that have ended or run out of time, and give them. Any process may, at any time."""
@@ -99,6 +100,14 @@ class Drills:
     def failed(self) -> list[DrillResult]:
         """The fallbacks whose last drill failed."""
         return [result for result in self.results() if not result.passed]
+
+    def _prepare(
+        self, target: str, input: object, given: Mapping[str, object]
+    ) -> tuple[list[Plan], bytes, dict[str, bytes]]:
+        plan, step = self._locate(target)
+        plans = [drill_plan(plan, step, role, given) for role in step.fallbacks]
+        data = self._app.encode_input(plan, input)
+        return plans, data, {name: self._encode(plan, name, value) for name, value in given.items()}
 
     def _locate(self, target: str) -> tuple[Plan, StepPlan]:
         flow, _, name = target.partition(".")

@@ -1,5 +1,4 @@
--- The test kit's clock: Redis's, moved forward by what the kit has skipped.
+-- The test kit's clock, in milliseconds. It stands still until the kit moves it.
 local function clock(prefix)
-  local time = redis.call('TIME')
-  return time[1] * 1000 + math.floor(time[2] / 1000) + (redis.call('GET', prefix .. 'skipped') or 0)
+  return tonumber(redis.call('GET', prefix .. 'now'))
 end

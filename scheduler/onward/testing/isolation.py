@@ -1,0 +1,64 @@
+"""Pointing an app at a private Redis for a while."""
+
+import atexit
+import itertools
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from pydantic import SecretStr
+
+from onward.client.app import App
+from onward.flows.names import MAX_SECONDS
+from onward.ledger.address import parse_url
+from onward.ledger.ledger import Ledger
+from onward.ledger.server import PrivateRedis
+from onward.ledger.settings import read_settings
+from onward.runtime.host import Host
+
+_numbers = itertools.count(1)
+
+
+@cache
+def _server_url(pid: int) -> str:
+    """One server for each process, until it exits."""
+    server = PrivateRedis(Path(tempfile.mkdtemp(prefix="onward-kit-")))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == pid:
+            server.kill()
+            shutil.rmtree(server.directory, ignore_errors=True)
+
+    return server.start().url
+
+
+@contextmanager
+def isolated(app: App, policy_file: Path | None) -> Iterator[None]:
+    """Give the app an empty ledger on virtual time, and afterwards all that it had before."""
+    url = _server_url(os.getpid())
+    private = Host(app.host.catalog, url)
+    changed = {"redis_url": SecretStr(url), "keep_completed": MAX_SECONDS, "keep_other": MAX_SECONDS}
+    private.settings = read_settings().model_copy(
+        update=changed | ({"policy_file": policy_file} if policy_file else {})
+    )
+    # A name of its own, since the scripts remember things by name that no flush would clear.
+    private.ledger = Ledger(f"{app.name}-{next(_numbers)}", parse_url(url), virtual_time=True)
+    before = [(part, dict(vars(part))) for part in (app, app.host, app.sender)]
+    _become(app.host, vars(private))
+    try:
+        yield
+    finally:
+        private.ledger.link.close()
+        for part, attributes in before:
+            _become(part, attributes)
+
+
+def _become(part: object, attributes: dict[str, object]) -> None:
+    """In place, since flows and handles keep references to the app's parts."""
+    vars(part).clear()
+    vars(part).update(attributes)
