@@ -83,7 +83,7 @@ class StepReport:
         """Whether `value` can be read: its own, a draft or a default."""
         return self.unit.has_value and not self.unit.gap if self.plan.is_map else self.unit.has_value
 
-    @cached_property
+    @property
     def value(self) -> Any:
         """The step's value; for a map, the list of its items' values. Raises `NoValueError` if there is none."""
         if not self.has_value:
@@ -97,6 +97,12 @@ class StepReport:
     def counts(self) -> Tally:
         """A map's counts of items."""
         return self._report.snapshot.state.tallies.get(self.name) or Tally()
+
+    @property
+    def children(self) -> list[str]:
+        """The ids of the child runs that the step has started, for `app.run`."""
+        snapshot = self._report.snapshot
+        return runs.read_children(snapshot.ledger, snapshot.id, self.name) if self.plan.nested else []
 
     def items(self, start: int = 0, stop: int | None = None) -> list[Outcome[Any]]:
         """The outcomes of a map's items, as they stand now."""
@@ -201,7 +207,7 @@ class Report(Generic[T_co]):
         """The steps by name, in dependency order."""
         return _Steps(self)
 
-    @cached_property
+    @property
     def _result(self) -> StepReport | None:
         if not self.snapshot.head.ended or self.status in _WITHOUT_RESULT:
             return None
@@ -216,13 +222,14 @@ class Report(Generic[T_co]):
     @property
     def value(self) -> T_co:
         """The result. Raises `NoValueError`, with the reason, if there is none."""
-        if self._result is None or not self._result.has_value:
+        result = self._result
+        if result is None or not result.has_value:
             units = self.snapshot.state.units
             causes = [f"{name} ({units[name].error})" if name in units else name for name in self.blockers]
             raise NoValueError(
                 f"run {self.run_id} is {self.status} and has no value{': ' * bool(causes)}{', '.join(causes)}"
             )
-        return self._result.value  # type: ignore[no-any-return]
+        return result.value  # type: ignore[no-any-return]
 
     @property
     def trusted(self) -> bool:

@@ -20,10 +20,11 @@ T_co = TypeVar("T_co", covariant=True)
 class Run(Generic[T_co]):
     """A run that was accepted. `await run` waits for it, as `wait()` does."""
 
-    __slots__ = ("_app", "id")
+    __slots__ = ("_app", "_position", "id")
 
-    def __init__(self, app: "App", run_id: str) -> None:
+    def __init__(self, app: "App", run_id: str, position: int = -1) -> None:
         self._app = app
+        self._position = position  # among the runs that this process has submitted
         self.id = run_id
 
     def report(self) -> Report[T_co]:
@@ -36,7 +37,9 @@ class Run(Generic[T_co]):
 
         Raises `TimeoutError` when `timeout` is up. The run goes on.
         """
-        return Report(self._app.host, self._app.waiting.wait(self.id, timeout, settled))
+        waiting = self._app.waiting
+        snapshot = waiting.ahead.take(self._position, self.id) or waiting.wait(self.id, timeout, settled)
+        return Report(self._app.host, snapshot)
 
     async def await_(self, timeout: Duration | None = None, settled: bool = False) -> Report[T_co]:
         """`wait` for async code."""
@@ -77,6 +80,7 @@ class Run(Generic[T_co]):
         return operating.signal(self._current(), self.id, name, value, by)
 
     def _current(self) -> Host:
+        self._app.waiting.ahead.forget()
         self._app.host.follow_policy()
         return self._app.host
 

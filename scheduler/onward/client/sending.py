@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from onward.client.run import Run
 from onward.flows.errors import InputError, KeyConflictError, NotFoundError, OnwardError
 from onward.flows.plan import Plan
-from onward.flows.submitting import Options
+from onward.flows.submitting import NO_OPTIONS, Options
 from onward.flows.values import canonical_digest
 from onward.ledger import fleet, runs
-from onward.ledger.submission import Submission, run_for_key
+from onward.ledger.submission import Submission, run_for_key, store_plainly
 
 if TYPE_CHECKING:
     from onward.client.app import App
@@ -57,7 +57,13 @@ class Sender:
             return None
 
     def send(self, plan: Plan, data: bytes, options: Options) -> Run[Any]:
-        return Run(self._app, self._store(self._submission(plan, ((data, options.key),), options))[0])
+        ledger = self._host.ledger
+        if options is NO_OPTIONS and self._server_checked and not self.trace and not ledger.min_replicas:
+            return self._handle(store_plainly(ledger, plan, data))
+        return self._handle(self._store(self._submission(plan, ((data, options.key),), options))[0])
+
+    def _handle(self, run_id: str) -> Run[Any]:
+        return Run(self._app, run_id, self._app.waiting.ahead.note(run_id))
 
     async def asend(self, plan: Plan, data: bytes, options: Options) -> Run[Any]:
         submission = self._submission(plan, ((data, options.key),), options)
@@ -79,7 +85,7 @@ class Sender:
                     f"{error} (the first {batch[0]} inputs were submitted; with key=, submitting all again is safe)"
                 ) from None
             ids.update(zip(batch, stored, strict=True))
-        return [Run(self._app, ids[first]) for first in firsts]
+        return [self._handle(ids[first]) for first in firsts]
 
 
 def _first_of_each_key(inputs: Sequence[tuple[bytes, str | None]]) -> list[int]:

@@ -9,6 +9,7 @@ import time
 from typing import Any
 
 from onward.client.batching import Batchers
+from onward.client.read_ahead import ReadAhead
 from onward.flows.errors import UnavailableError
 from onward.flows.names import Duration, seconds
 from onward.ledger import runs
@@ -52,6 +53,7 @@ class Waiting:
         self._host = host
         self._notices: Notices | None = None
         self.batchers = Batchers()
+        self.ahead = ReadAhead(host)
 
     def _own_notices(self) -> Notices:
         notices = self._notices

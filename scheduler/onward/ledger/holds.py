@@ -1,7 +1,6 @@
 """A worker's side of the ledger: claiming, settling, leases and recovery."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import msgspec
@@ -9,10 +8,13 @@ from msgspec import Struct
 
 from onward.coordinator.state import Head, Move, Unit
 from onward.flows.plan import Plan
+from onward.flows.statuses import StepStatus
 from onward.ledger import records
 from onward.ledger.ledger import Ledger
 
 SERIALS = 1024
+_ARRAY_HEADER = 1  # without it a short array is a row of values, which Lua reads without making a table
+_SUCCESS = StepStatus.SUCCESS
 Settlement: TypeAlias = tuple[Any, ...]
 
 
@@ -40,10 +42,14 @@ def settlement(
     work: Work, move: Move, outcome: str = "", cost: float = -1, extras: Mapping[str, Any] | None = None
 ) -> Settlement:
     """How an attempt ended. `outcome` goes into the statistics, and `cost`, in seconds, into chunk sizes."""
-    serial = work.unit.serial
-    move.unit.hold, move.unit.serial = "", 0
-    packed_extras = records.pack(extras) if extras else b""
-    return (work.ref, serial, *records.move_arguments(move), outcome, int(cost * 1e6), packed_extras)
+    unit, item = move.unit, "" if work.item is None else str(work.item)
+    entry = move.entry is not None and records.to_json(move.entry).decode()
+    delay = records.delay_of(move) if move.delay else 0
+    plain = unit.status is _SUCCESS and not (entry or unit.untrusted or unit.gap or unit.phase)
+    where = (work.ref, work.run_id, work.step, item, work.unit.serial)
+    facts = records.pack((*where, plain, outcome, int(cost * 1e6), unit.took, delay, entry, extras or False))
+    unit.hold, unit.serial = "", 0
+    return facts[_ARRAY_HEADER:], records.pack(unit), move.value or b""
 
 
 class Errands(Struct):
@@ -55,8 +61,7 @@ class Errands(Struct):
     suspect: bool = False  # a suspect of a crash waits for this process to be empty
 
 
-@dataclass(slots=True)
-class Turn:
+class Turn(Struct, gc=False):
     """The reply to an exchange."""
 
     now: int
@@ -80,7 +85,6 @@ def exchange(
     seq: int,
     who: bytes,
     settlements: Sequence[Settlement],
-    *,
     room: int,
     running: int,
     held: int,
@@ -89,8 +93,9 @@ def exchange(
 ) -> Turn | None:
     """Settle, claim and start, in one round trip. `None` if the hold was taken away."""
     flat = settlements[0] if len(settlements) == 1 else [part for one in settlements for part in one]
-    reply = ledger.run("exchange", hold, seq, who, room, running, held, b"1" if in_chord else b"", messages, *flat)
-    if reply == b"LOST":
+    wish = records.pack((hold, seq, room, running, held, in_chord, messages))[_ARRAY_HEADER:]
+    reply = ledger.link.call((*ledger.exchange_prefix, who, wish, *flat))
+    if type(reply) is bytes:
         return None
     return Turn(reply[0], reply[1], reply[2], reply[3] and _read_errands(reply[3]), [*map(Work, reply[4:])])
 

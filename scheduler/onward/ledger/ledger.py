@@ -32,10 +32,11 @@ class Ledger:
         self.link = Link(address, library.build(virtual_time=virtual_time))
         self._function_prefix = f"{self.link.library.name}_"
         self._plans: dict[str, Plan] = {}
+        self.exchange_prefix, self.submit_prefix = self.command("exchange"), self.command("submit")
 
     def command(self, transition: str, *args: Any) -> Command:
         """The command that runs a transition."""
-        return ("FCALL", self._function_prefix + transition, b"0", self.prefix, *args)
+        return (b"FCALL", (self._function_prefix + transition).encode(), b"0", self.prefix.encode(), *args)
 
     def run(self, transition: str, *args: Any) -> Any:
         """Run a transition."""

@@ -33,7 +33,21 @@ class Link:
 
     def call(self, command: Command) -> Any:
         """The reply to one command."""
-        return self.call_many((command,))[0]
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            return self.call_many((command,))[0]
+        # The usual case, with nothing around it. redis-py closes a connection whose exchange was cut short.
+        try:
+            connection.send_packed_command((pack_command(command),), False)
+            reply = connection.read_response()
+        except redis.TimeoutError as error:
+            raise self.translate(error) from None
+        except redis.RedisError:
+            connection.disconnect()
+            return self.call_many((command,))[0]
+        self._idle.append(connection)
+        return reply
 
     def call_many(self, commands: Sequence[Command], *, keep_errors: bool = False) -> list[Any]:
         """The replies to several commands, in one round trip."""

@@ -29,7 +29,11 @@ def pack_set(fields: Mapping[str, Any]) -> bytes:
     return pack({name: value for name, value in fields.items() if value})
 
 
+def delay_of(move: Move) -> int:
+    """A move's delay in ms, never shorter than it asks."""
+    return int(move.delay * 1000) + 1 if move.delay else 0
+
+
 def move_arguments(move: Move) -> tuple[bytes, int, bytes, bytes]:
     """A move as the scripts take it: unit, delay in ms, value and history entry."""
-    delay = int(move.delay * 1000) + 1 if move.delay else 0
-    return pack(move.unit), delay, move.value or b"", to_json(move.entry) if move.entry else b""
+    return pack(move.unit), delay_of(move), move.value or b"", to_json(move.entry) if move.entry else b""

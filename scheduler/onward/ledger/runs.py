@@ -83,6 +83,12 @@ def read_run(ledger: Ledger, run_id: str) -> Snapshot:
     return Snapshot(ledger, run_id, ledger.link.call(read_command(ledger, run_id)) if is_id else None)
 
 
+def read_completed(ledger: Ledger, run_ids: Sequence[str]) -> list[Snapshot]:
+    """The first of the runs, up to one that is large or has not plainly completed."""
+    now, *found = ledger.run("read_completed", *run_ids)
+    return [Snapshot(ledger, run_id, (now, fields, None)) for run_id, fields in zip(run_ids, found, strict=False)]
+
+
 def read_fields(ledger: Ledger, run_id: str, fields: Sequence[str]) -> list[bytes | None]:
     """Some of a run's fields, in pages."""
     pages = (fields[first : first + PAGE] for first in range(0, len(fields), PAGE))

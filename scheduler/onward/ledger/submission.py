@@ -22,6 +22,16 @@ def new_run_id() -> str:
     return f"{time.time_ns() >> 20:011x}{os.urandom(7).hex()[1:]}"
 
 
+def store_plainly(ledger: Ledger, plan: Plan, data: bytes) -> str:
+    """Store one run that has no options, and give its id. It is `Submission` without the generality."""
+    run_id = new_run_id()
+    command = (*ledger.submit_prefix, plan.digest, b"", run_id, b"", b"", data)
+    if ledger.link.call(command):
+        ledger.register(plan)
+        ledger.link.call(command)
+    return run_id
+
+
 class Submission:
     """Runs of one flow that are stored together. Their ids are chosen here, so sending it twice is safe."""
 

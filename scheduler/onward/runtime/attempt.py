@@ -63,13 +63,13 @@ class Attempt(Situation):
             raise NoCall(self._wait_for_code())
         self.read = read = Inputs(self.host.ledger, routine, work)
         self.trusted = read.all_trusted()
-        if read.units and is_forward(routine.role):
+        if read.units and routine.is_forward:
             work.unit.read = versions(read.units)
         if routine.when and not work.unit.children:
             self._admit(routine.when.plan.edges)
             if not routine.when.fn(**read.arguments(routine.when)):
                 raise NoCall(refuse(self.spot, work.unit, Verdict.NOT_TAKEN, [], read.units))
-        if not (routine.lists_items and routine.role == UNDO) and (read.units or not self.trusted):
+        if not (routine.lists_items and routine.role == UNDO) and not read.all_plain:
             self._admit(routine.edges)
         if routine.lists_items:
             self._open_map()
@@ -139,7 +139,7 @@ class Attempt(Situation):
         """The handler gave a value."""
         routine, unit = self.routine, self.work.unit
         role = unit.role
-        if self.timed_out and not routine.step.effect and is_forward(role):
+        if self.timed_out and not routine.step.effect and routine.is_forward:
             return self.raised(StepTimeout())  # it swallowed the interruption
         if role == RECONCILE and value is NOTHING:
             return self._settle(ladder.not_written(self.spot, unit), None)
@@ -162,7 +162,7 @@ class Attempt(Situation):
             return self._suspend(error)
         if self.cancelled or (isinstance(error, UnavailableError) and not self.called):
             return settlement(work, ladder.unstart(unit, delay=LOOK_AGAIN))
-        if self.routine.step.nested and self._is_halted():
+        if self.routine.step.nested and not self.routine.step.effect and self._is_halted():
             return settlement(work, Move(replace(unit, status=StepStatus.PENDING, phase=Phase.IDLE, children=())))
         spot = self.spot
         failure = self._classify(error, write=self.called and spot.is_write(unit.role))
@@ -185,9 +185,11 @@ class Attempt(Situation):
 
     def _suspend(self, wish: Suspend) -> Settlement:
         move = ladder.unstart(self.work.unit, delay=wish.delay)
+        move.unit.children = wish.children
         if wish.children:
-            move.unit.status, move.unit.phase = self.work.unit.status, Phase.PARKED
-            move.unit.children, move.unit.reason = wish.children, "waits for its child runs"
+            # With a delay they are work outside the ledger, which is looked at from time to time.
+            move.unit.status, move.unit.reason = self.work.unit.status, wish.reason
+            move.unit.phase = Phase.DELAYED if wish.delay else Phase.PARKED
         extras = None if wish.memo is None else {"memo": wish.memo.decode()}
         self.move = move
         return settlement(self.work, move, cost=self._cost(), extras=extras)
@@ -216,7 +218,7 @@ class Attempt(Situation):
     def _settle(self, move: Move, failure: Failure | None) -> Settlement:
         routine, started, unit = self.routine, self.work.unit, move.unit
         elapsed = time.monotonic() - self.began
-        unit.took = round(elapsed * 1000, 2)
+        unit.took = elapsed * 1000
         unit.attempts += started.role == RUN and not routine.lists_items
         unit.reason, unit.since, unit.due, unit.waiting, unit.children = "", 0, 0, -1, ()
         if failure or started.logged or started.role != RUN:

@@ -4,6 +4,8 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 from onward.flows.errors import OnwardError, UnavailableError
 from onward.ledger import holds
@@ -52,7 +54,6 @@ class Courier:
     def exchange(
         self,
         settlements: Sequence[Settlement],
-        *,
         room: int,
         running: int,
         messages: str = "",
@@ -61,14 +62,11 @@ class Courier:
         """Settle, claim and start. `None` if the hold was lost, and with it every attempt in flight."""
         slot, host = self.slot, self.host
         self._seq += 1
-
-        def call() -> Turn | None:
-            return holds.exchange(
-                host.ledger, self.hold, self._seq, self._profile, settlements, room=0 if slot.draining else room,
-                running=running, held=self._held, messages=messages, in_chord=in_chord,
-            )  # fmt: skip
-
-        turn = patiently(call, self._complain)
+        wish = (settlements, 0 if slot.draining else room, running, self._held, messages, in_chord)
+        try:
+            turn = holds.exchange(host.ledger, self.hold, self._seq, self._profile, *wish)
+        except UnavailableError:
+            turn = self._exchange_patiently(wish)
         if turn is None:
             self.new_hold()
             if messages and not running:
@@ -88,7 +86,17 @@ class Courier:
             self._run_errands(turn.errands)
         if self.post.threads and any(work.unit.alone for work in turn.started):
             self.suspect_waits = True
-        return patiently(lambda: [Attempt(host, work) for work in turn.started], self._complain)
+        try:
+            return [Attempt(host, work) for work in turn.started]
+        except UnavailableError:
+            return self._attempts_patiently(turn)
+
+    def _exchange_patiently(self, wish: tuple[Any, ...]) -> Turn | None:
+        again = partial(holds.exchange, self.host.ledger, self.hold, self._seq, self._profile, *wish)
+        return patiently(again, self._complain)
+
+    def _attempts_patiently(self, turn: Turn) -> list[Attempt]:
+        return patiently(lambda: [Attempt(self.host, work) for work in turn.started], self._complain)
 
     def _run_errands(self, errands: Errands) -> None:
         self.body = errands.body or self.body

@@ -34,7 +34,7 @@ class Engine:
         self.courier, self.slot = courier, courier.slot
         self.events = Events(courier.host.ledger, self.slot)
         self.loop = asyncio.new_event_loop()
-        self.flight = Flight(self.slot, self.events, self.capacity, self._begin, self._landed)
+        self.flight = Flight(self.slot, self.events, self.capacity, self._begin, self._landed_on_loop)
         self.busy = False
         self._started: deque[Attempt] = deque()
         self._finished: list[Settlement] = []
@@ -55,13 +55,13 @@ class Engine:
         """Do a message's work and all that keeps going from it. Gives the chord body that it released."""
         self.busy, self._in_chord, self.courier.body = True, in_chord, None
         try:
-            self._take(self._prepare_exchange(message)())
+            self._take(self.courier.exchange(*self._next_exchange(message)))
             while self._started:
                 if self._started[0].routine.is_async:
                     self.loop.run_until_complete(self._fly_until_empty())
                 else:
                     self._run_here(self._started.popleft())
-                    self._take(self._prepare_exchange()())
+                    self._take(self.courier.exchange(*self._next_exchange()))
         except BaseException:
             self._started.clear()
             self.courier.new_hold()
@@ -93,13 +93,10 @@ class Engine:
             attempt.timed_out = True
             raise StepTimeout
 
-    def _prepare_exchange(self, messages: str = "") -> Callable[[], list[Attempt] | None]:
+    def _next_exchange(self, messages: str = "") -> tuple[list[Settlement], int, int, str, bool]:
         finished, self._finished = self._finished, []
-        under_way = len(self.flight) + len(self._started)
-        return partial(
-            self.courier.exchange, finished, room=self.capacity - under_way, running=under_way, messages=messages,
-            in_chord=self._in_chord,
-        )  # fmt: skip
+        under_way = len(self.flight.aboard) + len(self._started)
+        return finished, self.capacity - under_way, under_way, messages, self._in_chord
 
     def _take(self, attempts: list[Attempt] | None) -> None:
         if attempts is None:
@@ -116,9 +113,13 @@ class Engine:
         return serial > self.slot.revoked and serial not in self._stopped and not attempt.cancelled
 
     def _landed(self, attempt: Attempt, settlement: Settlement | None) -> None:
-        self.events.ended(attempt)
+        if attempt.announced:
+            self.events.ended(attempt)
         if settlement and attempt.work.unit.hold == self.courier.hold:
             self._finished.append(settlement)
+
+    def _landed_on_loop(self, attempt: Attempt, settlement: Settlement | None) -> None:
+        self._landed(attempt, settlement)
         self._news.set()
 
     def _run_here(self, attempt: Attempt) -> None:
@@ -153,7 +154,7 @@ class Engine:
 
     async def _converse(self, messages: str = "") -> None:
         """One exchange for everything that has finished. It leaves the loop only if others need the loop."""
-        exchange = self._prepare_exchange(messages)
+        exchange = partial(self.courier.exchange, *self._next_exchange(messages))
         self._take(await self.loop.run_in_executor(self._talker, exchange) if len(self.flight) else exchange())
         self._launch_started()
 

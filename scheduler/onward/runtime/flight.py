@@ -44,25 +44,25 @@ class Flight:
         landed: Callable[[Attempt, Settlement | None], None],
     ) -> None:
         self._slot, self._events, self._begin, self._landed = slot, events, begin, landed
-        self._aboard: dict[int, _Passenger] = {}
+        self.aboard: dict[int, _Passenger] = {}
         self._kill_times: list[tuple[float, int]] = []
         self._threads = ThreadPoolExecutor(capacity, thread_name_prefix="onward-step")
         self._interrupting = threading.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
 
     def __len__(self) -> int:
-        return len(self._aboard)
+        return len(self.aboard)
 
     def launch(self, attempt: Attempt) -> None:
         """Run an attempt beside the others."""
-        passenger = self._aboard[id(attempt)] = _Passenger(attempt)
+        passenger = self.aboard[id(attempt)] = _Passenger(attempt)
         task = asyncio.get_running_loop().create_task(self._fly(passenger), context=contextvars.Context())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
     def stop(self, serials: set[int] | None) -> None:
         """Cancel some attempts, or all."""
-        for passenger in self._aboard.values():
+        for passenger in self.aboard.values():
             attempt = passenger.attempt
             if not attempt.cancelled and (serials is None or attempt.work.unit.serial in serials):
                 attempt.cancelled = True
@@ -126,7 +126,7 @@ class Flight:
                 passenger.thread = None
 
     def _land(self, attempt: Attempt, settlement: Settlement | None) -> None:
-        del self._aboard[id(attempt)]
+        del self.aboard[id(attempt)]
         attempt.kill_at = 0
         self._slot.in_flight -= 1
         self._show_next_kill()
@@ -140,7 +140,7 @@ class Flight:
             self._show_next_kill()
 
     def _show_next_kill(self) -> None:
-        times, aboard = self._kill_times, self._aboard
+        times, aboard = self._kill_times, self.aboard
         if len(times) > 2 * len(aboard) + 1000:
             times[:] = sorted((one.attempt.kill_at, key) for key, one in aboard.items() if one.attempt.kill_at)
         while times and (times[0][1] not in aboard or aboard[times[0][1]].attempt.kill_at != times[0][0]):

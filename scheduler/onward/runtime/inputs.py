@@ -21,7 +21,7 @@ from onward.runtime.routine import Routine
 class Inputs:
     """Values are decoded afresh for each parameter, so that no handler sees another's changes."""
 
-    __slots__ = ("data", "ledger", "owner", "routine", "units", "values", "work")
+    __slots__ = ("all_plain", "data", "ledger", "owner", "routine", "units", "values", "work")
 
     def __init__(self, ledger: Ledger, routine: Routine, work: Work) -> None:
         self.ledger, self.routine, self.work = ledger, routine, work
@@ -46,10 +46,13 @@ class Inputs:
 
     def all_trusted(self) -> bool:
         """Whether every input that the handler reads is there and trusted. A branch not taken is no gap."""
+        self.all_plain = True  # so there is nothing for admission to judge
         for name in self.routine.used:
             source = self.units.get(name)
-            if source and not source.trusted and source.status is not StepStatus.NOT_TAKEN:
-                return False
+            if source is not None and not source.trusted:
+                self.all_plain = False
+                if source.status is not StepStatus.NOT_TAKEN:
+                    return False
         return not (self.routine.is_item and self.owner.untrusted)
 
     def admissible(self, edges: Iterable[EdgePlan]) -> list[EdgePlan]:
@@ -58,10 +61,13 @@ class Inputs:
 
     def arguments(self, handler: Handler) -> dict[str, Any]:
         """The keyword arguments for a handler."""
-        arguments = {edge.param: self._argument(edge) for edge in handler.plan.edges}
+        arguments = {}
+        for edge in handler.plan.edges:
+            arguments[edge.param] = self._argument(edge)
         if handler.arguments:
             given = self.run_input()
-            arguments |= {name: given[name] for name in handler.arguments}
+            for name in handler.arguments:
+                arguments[name] = given[name]
         return arguments
 
     def run_input(self) -> Any:
@@ -90,7 +96,7 @@ class Inputs:
     def _value(self, name: str) -> Any:
         if self.routine.plan.by_name[name].is_map:
             return [outcome.value for outcome in self._items(name)]
-        return self.routine.graph.nodes[name].codec.decode(self.values[name] or b"")
+        return self.routine.decoders[name](self.values[name] or b"")
 
     def _items(self, name: str) -> list[Outcome[Any]]:
         run_id, routine = self.work.run_id, self.routine

@@ -4,7 +4,7 @@ from typing import Any
 
 from onward.flows.flow import Graph
 from onward.flows.handlers import Handler
-from onward.flows.plan import RUN, Mode, Plan, StepPlan
+from onward.flows.plan import RUN, Mode, Plan, StepPlan, is_forward
 from onward.flows.steps import Node
 from onward.flows.timing import DEFAULT_TIMEOUT, KILL_GRACE, allowance
 from onward.ledger.holds import Work
@@ -31,11 +31,13 @@ class Routine:
         self.grace = kill_after - self.timeout
         if self.lists_items:
             self.timeout, self.grace = DEFAULT_TIMEOUT, KILL_GRACE  # the step's times are for each item
-        self.is_async = False
+        self.is_async, self.is_forward = False, is_forward(role)
         self.misfit = self._match(host)
         if self.misfit:
             return
+        graph = self.graph
         self.edges = self.handler.plan.edges
+        self.decoders = {name: graph.nodes[name].codec.decode for name in self.sources if name in graph.nodes}
         self.when = self.node.when if role == RUN and not is_item else None
         self.is_async = self.handler.is_async and not self.lists_items
         self.is_guarded = (step.limit is not None or step.breaker is not None) and role == RUN and not self.lists_items

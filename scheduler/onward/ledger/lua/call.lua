@@ -11,7 +11,7 @@ local DAY = 86400000
 local apps, app_count = {}, 0
 local call, pack, unpack_record
 local P, NOW, app        -- the app's key prefix, the time in ms, and the app's caches
-local runs, run_list     -- the runs that this call has loaded
+local runs, run_list = {}, {}  -- the runs that this call has loaded
 local outbox             -- refs that wait for a message, by lane
 
 local function read_config()
@@ -33,15 +33,17 @@ local function read_config()
 end
 
 local function begin(prefix)
-  call, pack, unpack_record = redis.call, cmsgpack.pack, cmsgpack.unpack
+  if not call then call, pack, unpack_record = redis.call, cmsgpack.pack, cmsgpack.unpack end
   P, app = prefix, apps[prefix]
   if not app then
     if app_count > 200 then apps, app_count = {}, 0 end
     app = {plans = {}, plan_count = 0, open = {}, profiles = {}, stats = {}, slots = {}, config_at = 0}
+    app.warm, app.warm_count, app.warm_since = {}, 0, 0
     apps[prefix], app_count = app, app_count + 1
   end
   NOW = clock(prefix)
-  runs, run_list, outbox = {}, {}, nil
+  outbox = nil
+  for i = #run_list, 1, -1 do runs[run_list[i].id], run_list[i] = nil, nil end
   if NOW - app.config_at > CONFIG_MS or NOW < app.config_at then read_config() end
 end
 
@@ -54,7 +56,9 @@ local function wiring(digest)
   if app.plan_count > 2000 then app.plans, app.plan_count = {}, 0 end
   plan = cjson.decode(stored)
   for name, step in pairs(plan.steps) do
-    step.name, step.path, step.field, step.cost = name, plan.name .. '.' .. name, 's:' .. name, {}
+    step.name, step.path, step.cost, step.stat_names = name, plan.name .. '.' .. name, {}, {}
+    step.field, step.value_field, step.tally_field = 's:' .. name, 'v:' .. name, 't:' .. name
+    step.time_stat = 'ms|' .. step.path
   end
   app.plans[digest], app.plan_count = plan, app.plan_count + 1
   return plan
@@ -66,13 +70,25 @@ local function override(target, setting)
 end
 
 local function queue_of(step, role)
-  local handler = step.handlers[role or 'run']
-  return override(step.path, handler.queue_setting) or handler.queue
+  local handler, settings = step.handlers[role or 'run'], app.config.overrides[step.path]
+  return settings and settings[handler.queue_setting] or handler.queue
 end
 
 -- Counts wait in memory for the next beat, so that a step pays no write for them.
 local function count_stat(field, amount)
   app.stats[field] = (app.stats[field] or 0) + amount
+end
+
+-- Redis is slow to format a number, and the same few times come up call after call.
+local texts, text_count = {}, 0
+local function as_text(number)
+  local text = texts[number]
+  if not text then
+    if text_count > 500 then texts, text_count = {}, 0 end
+    text = string.format('%d', number)
+    texts[number], text_count = text, text_count + 1
+  end
+  return text
 end
 
 local function slice(list, first, last)

@@ -31,6 +31,29 @@ local function drop_step_keys(run, name, step)
   if step.nested then call('ZADD', P .. 'due', NOW, 'orphan|' .. run.id .. '|' .. name) end
 end
 
+local function run_fields(key, head)
+  if (head.bytes or 0) <= INLINE_BYTES then return call('HGETALL', key) end
+  local found = {}
+  for _, field in ipairs(call('HKEYS', key)) do
+    if field ~= 'input' and string.sub(field, 1, 2) ~= 'v:' then
+      found[#found + 1] = field
+      found[#found + 1] = call('HGET', key, field)
+    end
+  end
+  return found
+end
+
+local function add_watcher(key, head, watcher)
+  head.watchers = head.watchers or {}
+  for _, known in ipairs(head.watchers) do
+    if known == watcher then return end
+  end
+  -- Waiters that gave up are forgotten here. One that is pushed out early still asks again by itself.
+  if #head.watchers >= 256 then table.remove(head.watchers, 1) end
+  table.insert(head.watchers, watcher)
+  call('HSET', key, 'head', pack(head))
+end
+
 -- read: a run's records at one moment, with its values if they are small.
 --
 -- In:  run id; and to wait for it, the waiter's channel and "ended" or "settled".
@@ -41,29 +64,28 @@ transition('read', function(args)
   if not packed then return nil end
   local head = unpack_record(packed)
   if args[3] and not head[args[4]] then
-    head.watchers = head.watchers or {}
-    for _, watcher in ipairs(head.watchers) do
-      if watcher == args[3] then return 0 end
-    end
-    -- Waiters that gave up are forgotten here. One that is pushed out early still asks again by itself.
-    if #head.watchers >= 256 then table.remove(head.watchers, 1) end
-    table.insert(head.watchers, args[3])
-    call('HSET', key, 'head', pack(head))
+    add_watcher(key, head, args[3])
     return 0
   end
-  local fields
-  if (head.bytes or 0) <= INLINE_BYTES then
-    fields = call('HGETALL', key)
-  else
-    fields = {}
-    for _, field in ipairs(call('HKEYS', key)) do
-      if field ~= 'input' and string.sub(field, 1, 2) ~= 'v:' then
-        fields[#fields + 1] = field
-        fields[#fields + 1] = call('HGET', key, field)
-      end
-    end
+  return {NOW, run_fields(key, head), head.conflicted and call('HGETALL', key .. ':disputes') or false}
+end)
+
+-- read_completed: reads runs in order, for as long as they are small and have completed plainly.
+--
+-- In:  run ids.
+-- Out: the time, then each run's fields.
+transition('read_completed', function(args)
+  local reply, size = {NOW}, 0
+  for i = 2, #args do
+    local key = P .. 'run:' .. args[i]
+    local packed = call('HGET', key, 'head')
+    local head = packed and unpack_record(packed)
+    if not head or head.status ~= 'COMPLETED' or head.conflicted then break end
+    size = size + head.bytes + 100 * wiring(head.plan).size
+    if size > INLINE_BYTES then break end
+    reply[i] = call('HGETALL', key)
   end
-  return {NOW, fields, head.conflicted and call('HGETALL', key .. ':disputes') or false}
+  return reply
 end)
 
 -- cancel: marks a run, after which nothing of its main path starts. `force` takes back a completed child too.

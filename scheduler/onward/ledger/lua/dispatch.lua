@@ -12,10 +12,6 @@ local function cost_of(step, role, is_item)
   return step.cost[role or 'run']
 end
 
-local function is_item_ref(ref)
-  return string.find(ref, '|.*|') ~= nil
-end
-
 -- Whether this process may run the handler beside others.
 local function can_share(profile, step, role, is_item)
   if profile.threads then return true end
@@ -26,47 +22,51 @@ end
 local function is_cheap(branches)
   if #branches > LOCAL_BRANCHES then return false end
   for _, branch in ipairs(branches) do
-    local cost = cost_of(branch.step, branch.role, is_item_ref(branch.ref))
+    local cost = cost_of(branch.step, role_at(branch), branch.item)
     if not cost or cost > MESSAGE_COST then return false end
   end
   return true
 end
 
 -- Records the header messages of a chord. Workers split a header further once they know what it costs.
-local function record_headers(turn, lane, branches, headers)
+local function record_headers(lane, branches, headers)
   local refs, shared = {}, true
   for i, branch in ipairs(branches) do
     refs[i] = branch.ref
-    shared = shared and branch.step.handlers[branch.role or 'run'].is_async
+    shared = shared and branch.step.handlers[role_at(branch) or 'run'].is_async
   end
   local slots = slots_for(string.match(lane, '^[^:]+')) * (shared and 1 or 2)
   local size = math.min(BATCH, math.ceil(#refs / slots))
   for first = 1, #refs, size do headers[#headers + 1] = record_message(lane, refs, first, first + size - 1) end
 end
 
-local function keep(turn, lane, ref)
-  turn.next[#turn.next + 1] = lane .. ' ' .. ref
+local function serves(turn, at)
+  return turn.room > 0 and turn.profile.queues[queue_of(at.step, role_at(at))]
 end
 
--- Routes what one settle made ready. `fans_out` is false for items that only top up a running map.
-local function route(turn, ready, fans_out)
-  local lanes, order = {}, {}
-  for _, branch in ipairs(ready) do
-    local lane = lane_of(branch.run, branch.step, branch.role)
-    if not lanes[lane] then lanes[lane], order[#order + 1] = {}, lane end
-    table.insert(lanes[lane], branch)
+local function route_one(turn, at)
+  if turn.in_chord and at.step.join and not at.item and not at.unit.role and not turn.join then
+    turn.join = at
+  elseif serves(turn, at) then
+    turn.next[#turn.next + 1] = at
+  else
+    enqueue(at)
   end
-  local headers = {}
-  for _, lane in ipairs(order) do
+end
+
+-- `fans_out` is false for items that only top up a running map.
+local function route_many(turn, ready, fans_out)
+  local lanes, headers = {}, {}
+  for _, branch in ipairs(ready) do
+    local lane = lane_of(branch.run, branch.step, role_at(branch))
     local branches = lanes[lane]
-    local here = turn.room > 0 and turn.profile.queues[string.match(lane, '^[^:]+')]
-    if #ready == 1 and turn.in_chord and branches[1].step.join and not is_item_ref(branches[1].ref)
-        and not branches[1].role and not turn.join then
-      turn.join = {lane = lane, ref = branches[1].ref}
-    elseif here and (#ready == 1 or is_cheap(branches)) then
-      for _, branch in ipairs(branches) do keep(turn, lane, branch.ref) end
-    elseif #ready > 1 and fans_out then
-      record_headers(turn, lane, branches, headers)
+    if branches then branches[#branches + 1] = branch else lanes[lane] = {branch} end
+  end
+  for lane, branches in pairs(lanes) do
+    if serves(turn, branches[1]) and is_cheap(branches) then
+      for _, branch in ipairs(branches) do turn.next[#turn.next + 1] = branch end
+    elseif fans_out then
+      record_headers(lane, branches, headers)
     else
       for _, branch in ipairs(branches) do post(lane, branch.ref) end
     end
@@ -77,18 +77,27 @@ local function route(turn, ready, fans_out)
   end
 end
 
+-- Routes what has become ready since the last time.
 local function route_fresh(turn, fans_out)
-  local ready = fresh
-  if #ready == 0 then return end
-  fresh = {}
-  route(turn, ready, fans_out)
+  if #fresh == 1 then
+    route_one(turn, fresh[1])
+    fresh[1] = nil
+  elseif #fresh > 1 then
+    route_many(turn, fresh, fans_out)
+    fresh = {}
+  end
 end
 
--- Held work is a list of "lane ref".
-local function release(entries)
+-- Held work is stored as a list of "lane ref". Until it is stored, an entry may also be a place.
+local function stored_entry(entry)
+  if type(entry) == 'string' then return entry end
+  return lane_of(entry.run, entry.step, role_at(entry)) .. ' ' .. entry.ref
+end
+
+local function release(entries, first)
   local lanes = {}
-  for _, entry in ipairs(entries) do
-    local lane, ref = string.match(entry, '^(%S+) (.+)$')
+  for i = first, #entries do
+    local lane, ref = string.match(stored_entry(entries[i]), '^(%S+) (.+)$')
     lanes[lane] = lanes[lane] or {}
     table.insert(lanes[lane], ref)
   end
@@ -97,14 +106,14 @@ end
 
 local function release_held(hold)
   local key = P .. 'held:' .. hold
-  release(call('LRANGE', key, 0, -1))
+  release(call('LRANGE', key, 0, -1), 1)
   call('DEL', key)
 end
 
 -- How many of `count` units a process may hold behind a step of this cost.
-local function share_of(count, cost, lane)
+local function share_of(count, cost, queue)
   if cost and cost <= MESSAGE_COST then return count end
   if not cost then return 0 end
-  local fair = math.floor(count / slots_for(string.match(lane, '^[^:]+')))
+  local fair = math.floor(count / slots_for(queue))
   return math.min(fair, math.floor(CHUNK_COST / cost))
 end

@@ -1,8 +1,8 @@
 -- exchange: a worker process's one round trip. It settles what has finished, claims messages, and starts
 -- what comes next. Work that it claims and does not start stays in the ledger as its held work.
 --
--- In:  hold, sequence number, profile, room to start, attempts still running, units held, "1" in a chord's
---      header, message ids, then the arguments of each settlement.
+-- In:  the process's profile; a row of hold, sequence number, room to start, attempts still running, units
+--      held, whether it is in a chord's header, and message ids; then the arguments of each settlement.
 -- Out: "LOST" if the hold was taken away. Else the time, the policy's revision, the units held, errands for
 --      the caller, and each unit that was started. A repeated call gives the same units and changes nothing.
 
@@ -11,12 +11,8 @@ local SERIALS = 1024  -- serials in one exchange, so that a serial tells which e
 local LEASE_MS = 5000
 
 local function profile_of(packed)
-  local profile = app.profiles[packed]
-  if not profile then
-    profile = unpack_record(packed)
-    app.profiles[packed] = profile
-  end
-  return profile
+  app.profiles[packed] = unpack_record(packed)
+  return app.profiles[packed]
 end
 
 local function paused_scope(at, queue)
@@ -55,13 +51,13 @@ local function start(turn, at)
   turn.started[#turn.started + 1] = at
 end
 
-local function fan_out_roots(turn, id, lane)
+local function fan_out_roots(turn, id, queue)
   local run = load_run(id)
   for _, name in ipairs(run and run.plan.roots or {}) do
     local step = run.plan.steps[name]
     -- Policy may have moved a step since this ref was sent, and a second ref to a unit does no harm.
-    if lane_of(run, step) == lane or override(step.path, 'queue') or not run.plan.root_queues[string.match(lane, '^[^:]+')] then
-      offer(run, step, id .. '|' .. name)
+    if not run.plan.root_queues[queue] or queue_of(step) == queue or override(step.path, 'queue') then
+      offer(step_place(run, step))
     end
   end
   route_fresh(turn, true)
@@ -69,11 +65,18 @@ end
 
 -- Tries one entry. Gives true if this process is now taken up by it alone.
 local function try_start(turn, entry)
-  local lane, ref = string.match(entry, '^(%S+) (.+)$')
-  local at = locate(ref)
+  local at, ref = entry, nil
+  if type(entry) == 'string' then
+    ref = string.sub(entry, string.find(entry, ' ', 1, true) + 1)
+    at = locate(ref)
+  else
+    -- Its record is read again if it is an item's, which other settles of this call do not share.
+    ref = entry.ref
+    if entry.item then at = locate(ref) else at.unit = step_unit(at.run, at.step) end
+  end
   if not at then
-    local id = string.match(ref, '^([^|]+)||')
-    return id and fan_out_roots(turn, id, lane)
+    local id, queue = string.match(ref, '^([^|]+)||([^:]+)')
+    return id and fan_out_roots(turn, id, queue)
   end
   if not is_startable(at) then return end
   local role = at.unit.role
@@ -87,7 +90,7 @@ local function try_start(turn, entry)
     local shares = not at.unit.alone and can_share(turn.profile, at.step, role, at.item)
     if shares or turn.running + #turn.started == 0 then
       start(turn, at)
-      turn.cost, turn.lane = cost_of(at.step, role, at.item), lane
+      turn.cost, turn.queue = cost_of(at.step, role, at.item), queue
       return not shares
     end
     turn.aside[#turn.aside + 1] = entry
@@ -97,12 +100,16 @@ end
 
 -- The entries to try, in order: what this call made ready, newest first, then what it claimed or held.
 local function next_entry(turn)
-  if #turn.next > 0 then
+  local only = #turn.next == 1 and turn.next[1]
+  if only then
+    turn.next[1] = nil
+    return only
+  elseif #turn.next > 0 then
     for i = #turn.next, 1, -1 do turn.stack[#turn.stack + 1], turn.next[i] = turn.next[i], nil end
   end
   if #turn.stack > 0 then return table.remove(turn.stack) end
   if turn.held > 0 then
-    local entry = call('LPOP', turn.held_key)
+    local entry = call('LPOP', P .. 'held:' .. turn.hold)
     turn.held = entry and turn.held - 1 or 0
     return entry
   end
@@ -111,17 +118,23 @@ end
 -- Held work is never left behind work that is slow, of unknown cost, or waiting on others.
 local function hold_the_rest(turn, exclusive, claimed)
   local stack = turn.stack
+  local is_brisk = exclusive and turn.cost and turn.cost <= (claimed and MESSAGE_COST or CHUNK_COST)
+  if is_brisk and not turn.next[1] and not stack[1] then return end
   for i = #turn.next, 1, -1 do stack[#stack + 1] = turn.next[i] end
-  if exclusive and turn.cost and turn.cost <= (claimed and MESSAGE_COST or CHUNK_COST) then
-    for first = 1, #stack, 2000 do turn.held = call('LPUSH', turn.held_key, slice(stack, first, first + 1999)) end
+  if is_brisk then
+    for i = 1, #stack do stack[i] = stored_entry(stack[i]) end
+    for first = 1, #stack, 2000 do
+      turn.held = call('LPUSH', P .. 'held:' .. turn.hold, slice(stack, first, first + 1999))
+    end
     return
   end
   local rest = turn.aside
   for i = #stack, 1, -1 do rest[#rest + 1] = stack[i] end
   if turn.held > 0 then release_held(turn.hold) end
-  turn.held = exclusive and claimed and share_of(#rest, turn.cost, turn.lane) or 0
-  if turn.held > 0 then call('RPUSH', turn.held_key, slice(rest, 1, turn.held)) end
-  if #rest > turn.held then release(turn.held > 0 and {slice(rest, turn.held + 1, #rest)} or rest) end
+  turn.held = exclusive and claimed and share_of(#rest, turn.cost, turn.queue) or 0
+  for i = 1, turn.held do rest[i] = stored_entry(rest[i]) end
+  if turn.held > 0 then call('RPUSH', P .. 'held:' .. turn.hold, slice(rest, 1, turn.held)) end
+  if #rest > turn.held then release(rest, turn.held + 1) end
 end
 
 local function start_next(turn, claimed)
@@ -141,14 +154,19 @@ local function fits_inline(run, fields)
   return size <= INLINE_BYTES
 end
 
+local function read_inputs(run, fields)
+  if #fields == 0 then return fields end
+  local record, value = run.writes[fields[1]], #fields == 2 and run.writes[fields[2]]
+  if record and value then return {record, value} end  -- the step before it, which this call has settled
+  return call('HMGET', run.key, unpack(fields))
+end
+
 -- All that a worker needs to run a unit. It reads inputs that are many or large by itself.
 local function describe(at)
   local run, step = at.run, at.step
   local fields = at.item and step.item_fields or step.fields
   local inputs = false
-  if fields and fits_inline(run, fields) then
-    inputs = #fields == 0 and {} or call('HMGET', run.key, unpack(fields))
-  end
+  if fields and fits_inline(run, fields) then inputs = read_inputs(run, fields) end
   local unit = at.packed or run.writes[step.field] or pack(at.unit)
   if not at.item then return {at.ref, run.packed_head, unit, inputs} end
   local item = at.item
@@ -185,12 +203,37 @@ end
 -- The last branch of a chord releases its body, unless this process has other work to get on with first.
 local function release_join(turn)
   local join = turn.join
-  if turn.running + #turn.started > 0 then return post(join.lane, join.ref) end
-  return record_message(join.lane, {join.ref}, 1, 1)
+  if turn.running + #turn.started > 0 then return enqueue(join) end
+  return record_message(lane_of(join.run, join.step), {join.ref}, 1, 1)
+end
+
+-- One table serves every call, since making tables is much of what a call costs.
+local the_turn = {next = {}, stack = {}, aside = {}, started = {}, fresh = {}}
+
+local function begin_turn()
+  local turn = the_turn
+  if turn.next[1] or turn.stack[1] or turn.aside[1] then turn.next, turn.stack, turn.aside = {}, {}, {} end
+  if turn.started[2] then turn.started = {} else turn.started[1] = nil end
+  if turn.fresh[1] then turn.fresh = {} end
+  turn.join, turn.chords, turn.suspect, fresh = false, false, false, turn.fresh
+  return turn
+end
+
+local function own_started(turn, hold_key)
+  local seq, first = string.format('%d', turn.seq), turn.started[1]
+  if #turn.started == 1 then
+    return call('HSET', hold_key, 'seq', seq, string.format('%d', first.unit.serial), first.ref)
+  end
+  local owned = {'seq', seq}
+  for i, at in ipairs(turn.started) do
+    owned[2 * i + 1], owned[2 * i + 2] = string.format('%d', at.unit.serial), at.ref
+  end
+  call('HSET', hold_key, unpack(owned))
 end
 
 transition('exchange', function(args)
-  local hold, seq, profile = args[2], tonumber(args[3]), profile_of(args[4])
+  local profile = app.profiles[args[2]] or profile_of(args[2])
+  local hold, seq, room, running, held, in_chord, messages = unpack_record(args[3])
   local hold_key = P .. 'hold:' .. hold
   local last = tonumber(call('HGET', hold_key, 'seq'))
   if last and last >= seq then return repeat_reply(hold, seq) end
@@ -198,40 +241,36 @@ transition('exchange', function(args)
     call('SADD', P .. 'holds:' .. profile.worker, hold)
     call('ZADD', P .. 'leases', 'NX', NOW + LEASE_MS, profile.worker)
   elseif last ~= seq - 1 then
-    for i = 10, #args, SETTLEMENT do settle(hold, hold_key, args, i) end
+    for i = 4, #args, SETTLEMENT do settle(hold, hold_key, args, i) end
     flush()
     return 'LOST'
   end
-  local turn = {
-    hold = hold, seq = seq, profile = profile, room = math.min(tonumber(args[5]), SERIALS),
-    running = tonumber(args[6]), held = tonumber(args[7]), held_key = P .. 'held:' .. hold,
-    in_chord = args[8] == '1', next = {}, stack = {}, aside = {}, started = {},
-  }
-  fresh = {}
-  for i = 10, #args, SETTLEMENT do
-    settle(hold, hold_key, args, i)
-    if #fresh > 0 then route_fresh(turn, not is_item_ref(args[i]) or not is_item_ref(fresh[1].ref)) end
+  local turn = begin_turn()
+  turn.hold, turn.seq, turn.profile, turn.room = hold, seq, profile, room < SERIALS and room or SERIALS
+  turn.running, turn.held, turn.in_chord = running, held, in_chord
+  for i = 4, #args, SETTLEMENT do
+    local at = settle(hold, hold_key, args, i)
+    if fresh[1] then route_fresh(turn, not (at and at.item and fresh[1].item)) end
   end
-  wake_parents()
-  route_fresh(turn, false)
-  for id in string.gmatch(args[9], '%S+') do
-    local refs, lane = take_message(id)
-    for _, ref in ipairs(refs) do keep(turn, lane, ref) end
+  if run_list[1] then wake_parents() end
+  if fresh[1] then route_fresh(turn, false) end
+  if messages ~= '' then
+    for id in string.gmatch(messages, '%S+') do
+      local refs, lane = take_message(id)
+      for _, ref in ipairs(refs) do turn.next[#turn.next + 1] = lane .. ' ' .. ref end
+    end
   end
-  start_next(turn, args[9] ~= '')
+  start_next(turn, messages ~= '')
   fresh = nil
 
-  local owned = {'seq', args[3]}
-  for _, at in ipairs(turn.started) do
-    owned[#owned + 1] = string.format('%d', at.unit.serial)
-    owned[#owned + 1] = at.ref
-  end
-  call('HSET', hold_key, unpack(owned))
+  own_started(turn, hold_key)
   local body = turn.join and release_join(turn)
   local undecided = flush(true)
   local errands = (undecided or turn.chords or body or turn.suspect)
-    and pack({decide = undecided, chords = turn.chords, body = body, suspect = turn.suspect})
-  local reply = {NOW, app.config.revision, turn.held, errands or false}
-  for i, at in ipairs(turn.started) do reply[4 + i] = describe(at) end
+    and pack({decide = undecided, chords = turn.chords or nil, body = body or nil, suspect = turn.suspect or nil})
+  local reply = {NOW, app.config.revision, turn.held, errands or false, nil}
+  local started = turn.started
+  for i = 1, #started do reply[4 + i] = describe(started[i]) end
+  for i = 1, #started do keep_warm(started[i].run) end
   return reply
 end)

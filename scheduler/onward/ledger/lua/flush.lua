@@ -4,7 +4,12 @@ local KEY_MS = 30 * DAY
 local DECISION_GRACE_MS = 1000  -- a worker decides at once; the sweep steps in only if it died
 
 local function index_key(plan, status)
-  return P .. 'runs:' .. plan.name .. ':' .. status
+  local key = plan[status]
+  if not key then
+    key = P .. 'runs:' .. plan.name .. ':' .. status
+    plan[status] = key
+  end
+  return key
 end
 
 local function submit_key(plan, key)
@@ -13,7 +18,15 @@ end
 
 local function wake_parent(run)
   local at = locate(run.head.parent)
-  if at and at.unit.phase == 'parked' and at.unit.children and children_settled(at.unit) then make_ready(at) end
+  if not at or at.unit.phase ~= 'parked' or not at.unit.children then return end
+  local asks = children_ask(at.unit)
+  if asks ~= at.unit.asks then
+    lift(at)
+    at.unit.asks = asks
+    save(at)
+    watch(at.run)
+  end
+  if children_settled(at.unit) then make_ready(at) end
 end
 
 local function write_settlement(run)
@@ -34,7 +47,7 @@ local function write_retention(run)
   if expiring and not run.was_expiring then
     local completed = string.sub(head.status, 1, 9) == 'COMPLETED'
     local keep = completed and app.config.keep_completed or app.config.keep_other
-    call('ZADD', P .. 'expiry', run.orphaned and NOW or NOW + keep, run.id)
+    call('ZADD', P .. 'expiry', as_text(run.orphaned and NOW or NOW + keep), run.id)
   elseif run.was_expiring and not expiring then
     call('ZREM', P .. 'expiry', run.id)
   end
@@ -45,7 +58,7 @@ local function write_head(run, deciding)
   local moved = head.status ~= run.was_status
   if moved and not run.plan.drill then
     if run.was_status then call('ZREM', index_key(run.plan, run.was_status), run.id) end
-    call('ZADD', index_key(run.plan, head.status), NOW, run.id)
+    call('ZADD', index_key(run.plan, head.status), as_text(NOW), run.id)
   end
   if moved and run.was_status then head.updated = NOW end
   if head.settled ~= run.was_settled then write_settlement(run) end
@@ -62,29 +75,46 @@ local function write_head(run, deciding)
 end
 
 local function wake_parents()
-  for _, run in ipairs(run_list) do
-    if run.head.parent and run.head.settled and not run.was_settled and not run.told_parent then
-      run.told_parent = true
-      wake_parent(run)
+  local i = 0
+  while i < #run_list do  -- it grows as parents are loaded
+    i = i + 1
+    local run = run_list[i]
+    local head = run.head
+    if head.parent and not run.told_parent then
+      local newly_settled = head.settled and not run.was_settled
+      if newly_settled or (head.status == 'WAITING') ~= (run.was_status == 'WAITING') then
+        run.told_parent = newly_settled
+        wake_parent(run)
+      end
     end
   end
+end
+
+local fields = {}
+
+local function write_fields(run)
+  local size, writes = 0, run.writes
+  for field, record in next, writes do
+    if type(record) == 'table' then
+      record = next(record) and pack(record) or '\128'  -- an empty table would be packed as an array
+      writes[field] = record
+    end
+    fields[size + 1], fields[size + 2], size = field, record, size + 2
+  end
+  for first = 1, size, 2000 do
+    call('HSET', run.key, unpack(fields, first, size < first + 2000 and size or first + 1999))
+  end
+  for i = 2, size, 2 do fields[i] = false end
 end
 
 -- Gives the ids of the runs that need a decision, if the caller is `deciding` them itself.
 local function flush(deciding)
   wake_parents()
   local undecided
-  for _, run in ipairs(run_list) do
+  for i = 1, #run_list do
+    local run = run_list[i]
     if run.revised then write_head(run, deciding) end
-    local fields, size = {}, 0
-    for field, record in pairs(run.writes) do
-      if type(record) == 'table' then
-        record = next(record) and pack(record) or '\128'  -- an empty table would be packed as an array
-        run.writes[field] = record
-      end
-      fields[size + 1], fields[size + 2], size = field, record, size + 2
-    end
-    for first = 1, size, 2000 do call('HSET', run.key, slice(fields, first, first + 1999)) end
+    write_fields(run)
     if run.undecided and deciding then
       undecided = undecided or {}
       undecided[#undecided + 1] = run.id

@@ -5,12 +5,9 @@ local WINDOW = 8192  -- the most items of one map that are queued at a time
 -- While a worker settles, what becomes ready collects here, and it may keep going with it.
 local fresh
 
-local function offer(run, step, ref, role)
-  if fresh then
-    fresh[#fresh + 1] = {run = run, step = step, ref = ref, role = role}
-  else
-    post(lane_of(run, step, role), ref)
-  end
+-- Takes a place, or for a map's item that has not been read, its run, step, ref, item and role.
+local function offer(at)
+  if fresh then fresh[#fresh + 1] = at else enqueue(at) end
 end
 
 -- A join's deadline starts when the first of its branches is ready.
@@ -26,18 +23,22 @@ local function start_clocks(run, step)
 end
 
 local function count_down(run, step, doubt)
+  if step.inputs == 1 and not run.head.irregular and not run.plan.deadlines and not run.units[step.name] then
+    -- Nothing else can have written its record. The fields that a start sets are named, to size it once.
+    run.units[step.name] = {status = nil, phase = nil, worker = nil, started = nil, hold = nil, serial = nil}
+  end
   local at = step_place(run, step)
   local unit = at.unit
   if unit.status or unit.phase or unit.waiting == 0 then return end
-  unit.waiting, unit.doubt = (unit.waiting or step.inputs) - 1, unit.doubt or doubt or nil
-  if unit.waiting == 0 then
-    if unit.doubt or (step.writes and run.head.conflicted) then
-      need_decision(run)
-    else
-      unit.phase, unit.waiting = 'ready', nil
-      offer(run, step, at.ref, unit.role)
-      if step.clocks then start_clocks(run, step) end
-    end
+  local waiting = (unit.waiting or step.inputs) - 1
+  if doubt then unit.doubt = true end
+  if waiting > 0 or unit.doubt or (step.writes and run.head.conflicted) then
+    unit.waiting = waiting
+    if waiting == 0 then need_decision(run) end
+  else
+    unit.phase, unit.waiting = 'ready', nil
+    offer(at)
+    if step.clocks then start_clocks(run, step) end
   end
   save(at)
 end
@@ -51,7 +52,8 @@ end
 local function close_step(run, step, unit)
   local head, answered = run.head, ANSWERED[unit.status]
   if unit.status ~= 'SUCCESS' or unit.gap then head.irregular = true end
-  for _, link in ipairs(step.next) do
+  for i = 1, #step.next do
+    local link = step.next[i]
     if not (link.streams and unit.listed and not head.barrier) then
       count_down(run, run.plan.steps[link.step], not answered and (link.hard or unit.aborted))
     end
@@ -77,9 +79,11 @@ local function feed(run, step)
   local items = call('LPOP', todo_key(run, step.name), room)
   if not items then return end
   local before, after = run.id .. '|' .. step.name .. '|', '|' .. tally.sweep
-  for _, item in ipairs(items) do offer(run, step, before .. item .. after, map.role) end
+  for _, item in ipairs(items) do
+    offer({run = run, step = step, ref = before .. item .. after, item = item, role = map.role})
+  end
   add(tally, 'out', #items)
-  run.writes['t:' .. step.name] = tally
+  run.writes[step.tally_field] = tally
 end
 
 -- A map whose every item succeeded ends here. Any other end is the coordinator's to judge.
@@ -96,6 +100,8 @@ local function review_map(run, step)
     map.untrusted = map.untrusted or (tally.untrusted and true)
     save(at)
     close_step(run, step, map)
+  elseif tally.asking and (tally.asking == tally.total - (tally.closed or 0) or tally.asking == step.concurrency) then
+    need_decision(run)
   end
 end
 
@@ -103,7 +109,7 @@ local function open_map(at, total)
   local run, step = at.run, at.step
   local tally = tally_of(run, step)
   tally.total, tally.sweep, tally.out = total > 0 and total or nil, (tally.sweep or 0) + 1, nil
-  run.writes['t:' .. step.name] = tally
+  run.writes[step.tally_field] = tally
   if not at.unit.role and not run.head.barrier then
     for _, link in ipairs(step.next) do
       if link.streams then count_down(run, run.plan.steps[link.step]) end
@@ -153,33 +159,58 @@ local function children_settled(unit)
   return true
 end
 
+-- Whether a parked unit has children left, and every one of them waits for a person.
+local function children_ask(unit)
+  local asks
+  for _, id in ipairs(unit.children) do
+    local child = load_run(id)
+    if child and not child.head.settled then
+      if child.head.status ~= 'WAITING' then return nil end
+      asks = true
+    end
+  end
+  return asks
+end
+
+-- From now on the end of any step may leave the run WAITING, which only the gate can tell.
+local function watch(run)
+  run.head.watched = true
+  need_decision(run)
+end
+
+local function park(at)
+  local unit = at.unit
+  if is_abandoned(at) and unit.role ~= 'undo' then
+    for _, id in ipairs(unit.children) do
+      local child = load_run(id)
+      if child and not child.head.settled then cancel_run(child) end
+    end
+  end
+  if children_settled(unit) then unit.phase = 'ready' end
+  unit.asks = children_ask(unit)
+  if unit.asks then watch(at.run) end
+end
+
 -- Gives a unit its next state, and the message or due time that the state calls for.
-local function place(at, unit, delay, value)
+local function place(at, unit, delay, value, packed)
   local was = at.unit.phase
   lift(at)
   at.unit = unit
-  if unit.phase == 'parked' and unit.children then
-    if is_abandoned(at) and unit.role ~= 'undo' then
-      for _, id in ipairs(unit.children) do
-        local child = load_run(id)
-        if child and not child.head.settled then cancel_run(child) end
-      end
-    end
-    if children_settled(unit) then unit.phase = 'ready' end
-  end
+  if not unit.phase then return save(at, value, packed) end
+  if unit.phase == 'parked' and unit.children then park(at) end
   if unit.phase == 'delayed' then
     unit.due = delay > 0 and NOW + delay or unit.due
     call('ZADD', P .. 'due', unit.due, 'unit|' .. at.ref)
   end
   save(at, value)
-  if unit.phase == 'ready' and was ~= 'ready' then offer(at.run, at.step, at.ref, unit.role) end
+  if unit.phase == 'ready' and was ~= 'ready' then offer(at) end
 end
 
 local function make_ready(at)
   lift(at)
   at.unit.phase, at.unit.due = 'ready', nil
   save(at)
-  offer(at.run, at.step, at.ref, at.unit.role)
+  offer(at)
 end
 
 -- A unit's history keeps its first 5 attempts and its latest 15.
@@ -191,7 +222,8 @@ end
 
 -- Several first steps travel as one ref for each lane, so that the worker that claims it fans them out.
 local function start_run(run)
-  local roots, lanes = run.plan.roots, {}
+  local roots = run.plan.roots
+  local lanes = #roots > 1 and {}
   for _, name in ipairs(roots) do
     local step = run.plan.steps[name]
     local lane = lane_of(run, step)
@@ -212,7 +244,7 @@ local function create_run(id, plan, digest, input, options)
     parent = options.parent, depth = options.depth, deadline = options.deadline,
     watched = plan.signals, irregular = plan.signals,
   }
-  local run = adopt_run(id, head, plan)
+  local run = adopt_run(id, P .. 'run:' .. id, head, plan)
   run.was_status, run.revised, run.writes.input = nil, true, input
   local start = math.max(NOW + (options.delay or 0), options.at or 0)
   local timeout = override(plan.name, 'timeout') or plan.timeout

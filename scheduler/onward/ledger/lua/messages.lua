@@ -64,8 +64,12 @@ local function post(lane, ref)
   if refs then refs[#refs + 1] = ref else outbox[lane] = {ref} end
 end
 
+local function role_at(at)
+  return at.unit and at.unit.role or at.role
+end
+
 local function enqueue(at)
-  post(lane_of(at.run, at.step, at.unit.role), at.ref)
+  post(lane_of(at.run, at.step, role_at(at)), at.ref)
 end
 
 -- New work rides along in the lane's latest message while no worker has claimed it.

@@ -8,7 +8,7 @@ local UNFINISHED = {PENDING = true, RUNNING = true, FAILED_RETRYABLE = true}
 local AFTERMATH = {compensate = true, undo = true}
 
 local function is_closed(unit)
-  return unit.status ~= nil and not UNFINISHED[unit.status]
+  return not UNFINISHED[unit.status or 'PENDING']
 end
 
 -- Whether work goes on although nobody awaits it: a write under way or in doubt, a child, an aftermath.
@@ -19,35 +19,62 @@ local function is_protected(step, unit, is_item)
   return unit.unsure or unit.children or (unit.phase == 'running' and (step.effect or step.nested)) or false
 end
 
-local function adopt_run(id, head, plan)
-  local run = {
-    id = id, key = P .. 'run:' .. id, head = head, plan = plan, units = {}, writes = {},
-    was_status = head.status, was_ended = head.ended, was_settled = head.settled,
-    was_expiring = head.settled and not head.letters and not head.parent,
-  }
-  runs[id] = run
-  run_list[#run_list + 1] = run
+local function enlist(run)
+  local head = run.head
+  run.was_status, run.was_ended, run.was_settled = head.status, head.ended, head.settled
+  run.was_expiring = head.settled and not head.letters and not head.parent
+  runs[run.id], run_list[#run_list + 1] = run, run
   return run
+end
+
+local function adopt_run(id, key, head, plan)
+  -- The fields that are set later are named here, so that the table is sized once.
+  return enlist({
+    id = id, key = key, head = head, plan = plan, units = {}, writes = {}, packed_head = nil, revised = nil,
+    tallies = nil, was_status = nil, was_ended = nil, was_settled = nil, was_expiring = nil,
+  })
+end
+
+-- A run that a worker is in the middle of stays decoded from one call to the next. Every change to a step
+-- changes the head's revision, so the copy is good for as long as the stored head is the same.
+local WARM_RUNS = 4096
+
+local function keep_warm(run)
+  if app.warm_count >= WARM_RUNS then app.warm, app.warm_count = {}, 0 end
+  run.writes = {head = nil, input = nil, third = nil}  -- room for four, so that it is seldom resized
+  run.revised, run.undecided, run.wake = nil, nil, nil
+  app.warm[run.id], app.warm_count = run, app.warm_count + 1
+end
+
+local function take_warm(id)
+  if app.warm_since ~= app.config_at then app.warm, app.warm_count, app.warm_since = {}, 0, app.config_at end
+  local run = app.warm[id]
+  if not run then return nil end
+  app.warm[id], app.warm_count = nil, app.warm_count - 1  -- a call that fails leaves no half-changed copy
+  if call('HGET', run.key, 'head') ~= run.packed_head then return nil end
+  run.tallies = nil  -- items change them without a new revision
+  return enlist(run)
 end
 
 local function decode_unit(step, packed)
   if packed then return unpack_record(packed) end
   -- A first step is ready from the start, without a record that says so.
-  return step.root and {phase = 'ready'} or {}
+  if not step.root then return {} end
+  return {phase = 'ready', status = nil, worker = nil, started = nil, hold = nil, serial = nil}
 end
 
 -- `name` is a step that the caller is about to need, which comes along in the same read.
 local function load_run(id, name)
   local run = runs[id]
   if run ~= nil then return run end
-  local stored = call('HMGET', P .. 'run:' .. id, 'head', 's:' .. (name or ''))
+  run = take_warm(id)
+  if run then return run end
+  local key = P .. 'run:' .. id
+  local stored = call('HMGET', key, 'head', 's:' .. (name or ''))
   local head = stored[1] and unpack_record(stored[1])
   local plan = head and wiring(head.plan)
-  if not plan then
-    runs[id] = false
-    return false
-  end
-  run = adopt_run(id, head, plan)
+  if not plan then return false end
+  run = adopt_run(id, key, head, plan)
   run.packed_head = stored[1]
   local step = name and plan.steps[name]
   if step then run.units[name] = decode_unit(step, stored[2]) end
@@ -71,27 +98,32 @@ local function items_key(run, name)
   return run.key .. ':items:' .. name
 end
 
--- The place of a ref, or nil if its run or step is gone. A map's own refs end in the sweep that made them.
-local function locate(ref)
-  local id, name, item, sweep = string.match(ref, '^([^|]+)|([^|]+)|?(%d*)|?(%d*)$')
+local function place_of(ref, id, name, item, sweep)
   local run = id and load_run(id, name)
   local step = run and run.plan.steps[name]
   if not step then return nil end
   if item == '' then return {run = run, step = step, ref = ref, unit = step_unit(run, step)} end
-  local key = items_key(run, name)
-  local packed = call('HGET', key, 's:' .. item)
+  local key, field = items_key(run, name), 's:' .. item
+  local packed = call('HGET', key, field)
   return {
-    run = run, step = step, item = item, key = key, sweep = tonumber(sweep),
+    run = run, step = step, item = item, key = key, field = field, sweep = sweep ~= '' and tonumber(sweep),
     ref = sweep == '' and ref or id .. '|' .. name .. '|' .. item,
-    unit = packed and unpack_record(packed) or {},
+    packed = nil,
+    unit = packed and unpack_record(packed)
+      or {status = nil, phase = nil, worker = nil, started = nil, hold = nil, serial = nil},
   }
+end
+
+-- The place of a ref, or nil if its run or step is gone. A map's own refs end in the sweep that made them.
+local function locate(ref)
+  return place_of(ref, string.match(ref, '^([^|]+)|([^|]+)|?(%d*)|?(%d*)$'))
 end
 
 local function tally_of(run, step)
   run.tallies = run.tallies or {}
   local tally = run.tallies[step.name]
   if not tally then
-    local packed = call('HGET', run.key, 't:' .. step.name)
+    local packed = call('HGET', run.key, step.tally_field)
     tally = packed and unpack_record(packed) or {}
     run.tallies[step.name] = tally
   end
@@ -109,10 +141,13 @@ end
 
 -- Adds an item to its map's counts, or with sign -1 takes it out.
 local function count_item(at, sign)
-  local unit, tally = at.unit, tally_of(at.run, at.step)
+  local unit, step = at.unit, at.step
   local status = unit.status
-  at.run.writes['t:' .. at.step.name] = tally
+  if not status and not unit.phase and not unit.spawned then return end
+  local tally = tally_of(at.run, step)
+  at.run.writes[step.tally_field] = tally
   if unit.phase == 'running' then add(tally, 'running', sign) end
+  if unit.asks then add(tally, 'asking', sign) end
   if is_protected(at.step, unit, true) then
     -- A decision that saw no write under way must not stand.
     if not tally.busy then revise(at.run) end
@@ -151,21 +186,22 @@ local function lift(at)
   if at.item then count_item(at, -1) end
 end
 
-local function save(at, value)
+-- `packed` is the unit as it is stored, if the caller has that at hand.
+local function save(at, value, packed)
   local run = at.run
   if at.item then
     count_item(at, 1)
-    at.packed = pack(at.unit)
+    at.packed = packed or pack(at.unit)
     if value then
-      call('HSET', at.key, 's:' .. at.item, at.packed, 'v:' .. at.item, value)
+      call('HSET', at.key, at.field, at.packed, 'v:' .. at.item, value)
     else
-      call('HSET', at.key, 's:' .. at.item, at.packed)
+      call('HSET', at.key, at.field, at.packed)
     end
     return
   end
-  run.units[at.step.name], run.writes[at.step.field], run.revised = at.unit, at.unit, true
+  run.units[at.step.name], run.writes[at.step.field], run.revised = at.unit, packed or at.unit, true
   if value then
-    run.writes['v:' .. at.step.name] = value
+    run.writes[at.step.value_field] = value
     run.head.bytes = (run.head.bytes or 0) + #value
   end
 end

@@ -1,20 +1,29 @@
 -- Settling an attempt: the token is checked, the outcome stored, and what follows made ready.
 
-local SETTLEMENT = 9  -- arguments: ref, serial, unit, delay, value, entry, outcome, cost, extras
+-- A settlement is three arguments: its facts, the unit, and the value. The facts are a row of
+-- MessagePack values, which `settle` names.
+local SETTLEMENT = 3
 local TIME_BUCKETS = {1, 5, 25, 100, 500, 2500, 10000, 60000, 600000}
+
+-- All that the scripts ever ask of a trusted success, which therefore need not be decoded.
+local PLAIN_SUCCESS = {status = 'SUCCESS'}
 
 local function measure(at, role, outcome, cost, took)
   local step = at.step
   if cost >= 0 then
     -- One slow call counts at once, and is forgotten over the next few.
     local known = step.cost[role]
-    step.cost[role] = known and math.max(cost, (known + cost) / 2) or cost
+    step.cost[role] = known and known > cost and (known + cost) / 2 or cost
   end
   if outcome == '' or at.run.plan.drill then return end
   local bucket = 1
   while TIME_BUCKETS[bucket] and took > TIME_BUCKETS[bucket] do bucket = bucket + 1 end
-  count_stat('attempts|' .. step.path .. '|' .. role .. '|' .. outcome .. '|' .. bucket, 1)
-  count_stat('ms|' .. step.path, took)
+  local usual = role == 'run' and outcome == 'success'
+  local name = usual and step.stat_names[bucket]
+    or 'attempts|' .. step.path .. '|' .. role .. '|' .. outcome .. '|' .. as_text(bucket)
+  if usual then step.stat_names[bucket] = name end
+  local stats = app.stats
+  stats[name], stats[step.time_stat] = (stats[name] or 0) + 1, (stats[step.time_stat] or 0) + took
 end
 
 local function apply_extras(at, extras)
@@ -39,38 +48,48 @@ local function owns(at, hold, serial)
   return at and at.unit.hold == hold and at.unit.serial == serial and at.unit.phase == 'running'
 end
 
-local function apply_outcome(at, args, i)
-  local run, step, old = at.run, at.step, at.unit
-  local abandoned = is_abandoned(at)
-  if at.item and abandoned and not is_protected(step, old, true) then
-    -- The map went on without this item, so its result must change nothing that was read.
-    lift(at)
-    old.status, old.phase, old.hold, old.serial = nil, nil, nil, nil
-    return save(at)
-  end
-  local unit = unpack_record(args[i + 2])
-  local extras = args[i + 8] ~= '' and unpack_record(args[i + 8])
-  unit.halted, unit.spawned = old.halted, old.spawned
-  measure(at, old.role or 'run', args[i + 6], tonumber(args[i + 7]), unit.took or 0)
-  if args[i + 5] ~= '' then log_entry(at, unit.logged - 1, args[i + 5]) end
-  if extras then apply_extras(at, extras) end
-  place(at, unit, tonumber(args[i + 3]), args[i + 4] ~= '' and args[i + 4])
+local function follow_up(at, old, total)
+  local unit = at.unit
   if at.item then
     after_item(at, old)
   elseif unit.phase == 'open' then
-    open_map(at, extras.total)
+    open_map(at, total)
   elseif is_closed(unit) and not is_closed(old) then
-    close_step(run, step, unit)
+    close_step(at.run, at.step, unit)
   elseif not unit.phase then
-    need_decision(run)
+    need_decision(at.run)
   end
-  if abandoned and not at.item then need_decision(run) end
 end
 
+-- The map went on without this item, so its result must change nothing that was read.
+local function drop_late_item(at)
+  local unit = at.unit
+  lift(at)
+  unit.status, unit.phase, unit.hold, unit.serial = nil, nil, nil, nil
+  save(at)
+end
+
+-- Gives the place, if its run is still there.
 local function settle(hold, hold_key, args, i)
-  local at = locate(args[i])
-  local valid = owns(at, hold, tonumber(args[i + 1]))
-  local permit = disown(hold_key, args[i + 1], not valid or at.step.limited)
-  if valid then apply_outcome(at, args, i) end
+  local ref, id, name, item, serial, plain, outcome, cost, took, delay, entry, extras = unpack_record(args[i])
+  local at = place_of(ref, id, name, item, '')
+  local valid = owns(at, hold, serial)
+  local permit = disown(hold_key, string.format('%d', serial), not valid or at.step.limited)
+  local abandoned = valid and is_abandoned(at)
+  if abandoned and at.item and not is_protected(at.step, at.unit, true) then
+    drop_late_item(at)
+  elseif valid then
+    local old, packed, value = at.unit, args[i + 1], args[i + 2]
+    local inherits = old.halted or old.spawned
+    local unit = plain and not inherits and PLAIN_SUCCESS or unpack_record(packed)
+    if inherits then unit.halted, unit.spawned, packed = old.halted, old.spawned, nil end
+    measure(at, old.role or 'run', outcome, cost, took)
+    if entry then log_entry(at, unit.logged - 1, entry) end
+    if extras then apply_extras(at, extras) end
+    place(at, unit, delay, value ~= '' and value, packed)
+    follow_up(at, old, extras and extras.total)
+    if abandoned and not at.item then need_decision(at.run) end
+  end
   if permit then return_permit(permit) end
+  return at
 end
