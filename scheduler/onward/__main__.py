@@ -2,4 +2,4 @@
 
 from onward.cli import main
 
-main()
+main(prog_name="onward")

@@ -1,0 +1,152 @@
+"""`onward submit`."""
+
+import sys
+from datetime import datetime
+from typing import Any
+
+import click
+
+from onward.cli import inputs, output, times
+from onward.cli.batch import Batch, encoder, key_in
+from onward.cli.exits import Exit, Stop, code_of_error, code_of_runs, note
+from onward.cli.loading import pass_app
+from onward.cli.output import count, json_option
+from onward.cli.signals import noting_stops
+from onward.cli.waiting import Waiter, timeout_option, wait_option
+from onward.client.app import App
+from onward.flows.errors import InputError, OnwardError
+from onward.flows.plan import Plan
+from onward.flows.submitting import Options, Priority
+
+
+@click.command()
+@click.argument("flow")
+@click.argument("input", required=False)
+@click.option("-f", "--file", type=click.Path(allow_dash=True), help="Read the input from a file, or - for stdin.")
+@click.option("--lines", is_flag=True, help="The file is JSON Lines. Implied by .jsonl and .ndjson.")
+@click.option("--key", help="The same key and input give the same run. Lines get KEY:1, KEY:2 and so on.")
+@click.option("--key-field", metavar="FIELD", help="Take the key from this field of the input, as in order.id.")
+@click.option("--delay", type=times.duration, metavar="DURATION", help="Start later, as in 90s, 15m or 2h.")
+@click.option("--at", type=times.zoned_time, metavar="TIME", help="Start at a time, as in 2030-01-31T09:00Z.")
+@click.option("--priority", type=click.Choice(["high", "normal", "low"]), default="normal", help="Default: normal.")
+@wait_option
+@timeout_option
+@json_option
+@pass_app
+def submit(
+    app: App,
+    flow: str,
+    input: str | None,
+    file: str | None,
+    lines: bool,
+    key: str | None,
+    key_field: str | None,
+    delay: float | None,
+    at: datetime | None,
+    priority: Priority,
+    wait: bool,
+    timeout: float | None,
+    as_json: bool,
+) -> None:
+    """Submit a flow or a job, and print the run's id.
+
+    INPUT is JSON, @FILE or - for stdin. A job takes an object of its arguments, or its only argument bare.
+
+    With JSON Lines, every line is checked before any is submitted. If that is cut short, run the same command
+    again: it submits only what is missing.
+    """
+    Waiter.check(wait, timeout)
+    if input is not None and file is not None:
+        raise click.UsageError("give INPUT or --file, not both")
+    if key is not None and key_field is not None:
+        raise click.UsageError("give --key or --key-field, not both")
+    source = input if file is None else f"@{file}"
+    file = None if source is None else inputs.file_of(source)
+    if lines and file is None:
+        raise click.UsageError("--lines needs --file FILE, or - for stdin")
+    options, plan = Options.checked(key, delay, at, priority), app.plan(flow)
+
+    if file is not None and (lines or file.lower().endswith(inputs.LINES_SUFFIXES)):
+        batch = Batch(app, plan, file, key, key_field)
+        _send_batch(batch, Options.checked(None, delay, at, priority), as_json, print_ids=not wait)
+        if wait:
+            _wait_for_batch(Waiter(app, timeout), batch, as_json)
+        return
+
+    value, data = _checked_input(app, plan, source)
+    if key_field is not None:
+        options = Options.checked(key_in(value, key_field), delay, at, priority)
+    with noting_stops():  # it takes a moment, and the id must be heard
+        run = app.sender.send(plan, data, options)
+        if wait:
+            note(f"Submitted {run.id}")
+        else:
+            output.answer(as_json, {"id": run.id, "flow": plan.name, "key": options.key}, run.id)
+    if wait:
+        Waiter(app, timeout).finish_one(run.id, as_json)
+
+
+def _checked_input(app: App, plan: Plan, source: str | None) -> tuple[Any, bytes]:
+    if source is None:
+        value = None if plan.parameters is None else dict[str, Any]()
+    else:
+        value = inputs.read_value(source, "the input")
+    try:
+        return value, encoder(app, plan)(value)
+    except InputError as error:
+        if source is None:
+            raise InputError(
+                f"{plan.name} needs an input, {plan.input_type}: give JSON, @FILE or - for stdin"
+            ) from None
+        if (file := inputs.file_of(source)) is not None:
+            raise InputError(f"{inputs.label_of(file)}: {error}") from None
+        raise
+
+
+def _send_batch(batch: Batch, options: Options, as_json: bool, print_ids: bool) -> None:
+    failure = None
+    with noting_stops() as stops:
+        try:
+            batch.send(options, lambda: bool(stops))
+        except OnwardError as error:
+            failure = error
+        if whole := all(line.run_id for line in batch.lines):
+            new = sum(line.new for line in batch.lines)
+            known = f"; {count(len(batch.lines) - new, 'line')} had a run already" if new < len(batch.lines) else ""
+            note(f"Submitted {count(new, 'run')}{known}.")
+            batch.close()
+    stored = [line for line in batch.lines if line.run_id]
+    if not whole:
+        # Before the ids, whose reader may have gone.
+        note(*_where_it_stopped(batch, len(stored)))
+    if print_ids or not whole:
+        if as_json:
+            output.print_json(
+                [{"line": one.number, "id": one.run_id, "key": one.key, "new": one.new} for one in stored]
+            )
+        elif stored:
+            click.echo("\n".join(str(line.run_id) for line in stored))
+    if failure:
+        # The sender adds a count of its own, which is of one call and not of the file.
+        raise Stop(code_of_error(failure), str(failure).partition(" (the first ")[0])
+    if not whole:
+        raise Stop(Exit.INTERRUPTED, "interrupted")
+
+
+def _where_it_stopped(batch: Batch, stored: int) -> list[str]:
+    first_missing = next(line.number for line in batch.lines if not line.run_id)
+    said = [f"Submitted {stored:,} of {count(len(batch.lines), 'line')} of {batch.label}"]
+    said[0] += f": all before line {first_missing}." if stored else "."
+    if batch.unsure:
+        said.append(f"Lines {batch.unsure[0].number} to {batch.unsure[-1].number} were sent, but not confirmed.")
+    return [*said, "Run the same command again to submit the rest. No line gets two runs."]
+
+
+def _wait_for_batch(waiter: Waiter, batch: Batch, as_json: bool) -> None:
+    outcomes = waiter.outcomes([str(line.run_id) for line in batch.lines], in_full=as_json)
+    if as_json:
+        paired = zip(batch.lines, outcomes, strict=True)
+        output.print_json([{"line": line.number, "key": line.key, "new": line.new, **one} for line, one in paired])
+    elif outcomes:
+        click.echo("\n".join(f"{one['id']} {one['status']}" for one in outcomes))
+    sys.exit(code_of_runs(*{one["status"] for one in outcomes}))

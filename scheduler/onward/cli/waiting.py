@@ -1,0 +1,91 @@
+"""`--wait`: waiting until runs have settled, and saying how they ended."""
+
+import math
+import sys
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import click
+
+from onward.cli import output, run_view, times
+from onward.cli.exits import Exit, Stop, code_of_runs, note
+from onward.client.app import App
+from onward.client.report import Report
+from onward.client.run import Run
+from onward.flows.errors import UnavailableError
+
+wait_option = click.option("--wait", is_flag=True, help="Wait for the end, and exit by how it went.")
+timeout_option = click.option("--timeout", type=times.duration, metavar="DURATION", help="The longest to wait.")
+
+_EXPLAIN_AFTER = 3.0
+
+
+class Waiter:
+    """Waits for runs under one timeout, and says once what holds them up."""
+
+    def __init__(self, app: App, timeout: float | None) -> None:
+        self._app = app
+        self._deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        self._explained: set[str] = set()
+
+    @staticmethod
+    def check(wait: bool, timeout: float | None) -> None:
+        """Refuse a timeout that would mean nothing."""
+        if timeout is not None and not wait:
+            raise click.UsageError("--timeout limits --wait; give both")
+
+    def finish_one(self, run_id: str, as_json: bool) -> NoReturn:
+        """Wait for a run, show it, and exit by its status."""
+        report = self._settled(self._app.run(run_id))
+        if as_json:
+            output.print_json(self._outcome(report))
+        else:
+            output.show(*run_view.run_parts(self._app.runs.detail(report)))
+        sys.exit(code_of_runs(report.status))
+
+    def outcomes(self, run_ids: Sequence[str], *, in_full: bool) -> list[dict[str, Any]]:
+        """Wait for runs, and give for each its id and status, or all that `--json` says of it."""
+        found: list[dict[str, Any]] = []
+        with output.progress("Waiting", len(run_ids)) as advance:
+            for run_id in run_ids:
+                report = self._settled(self._app.run(run_id))
+                found.append(self._outcome(report) if in_full else {"id": run_id, "status": report.status})
+                advance(len(found))
+        counts = Counter(outcome["status"] for outcome in found)
+        note(", ".join(f"{number:,} {status}" for status, number in counts.most_common()) or "Nothing to wait for.")
+        return found
+
+    def _settled(self, run: Run[Any]) -> Report[Any]:
+        try:
+            while (left := self._deadline - time.monotonic()) > 0:
+                try:
+                    return run.wait(min(_EXPLAIN_AFTER, left), settled=True)
+                except TimeoutError:
+                    self._explain(run)
+        except KeyboardInterrupt:
+            raise Stop(Exit.INTERRUPTED, "stopped waiting; the work goes on") from None
+        return run.report()
+
+    def _explain(self, run: Run[Any]) -> None:
+        try:
+            reasons = {f"{step.name}: {why}" for step in run.report().steps.values() if (why := step.waiting)}
+        except UnavailableError as error:
+            reasons = {str(error)}
+        for reason in sorted(reasons - self._explained):
+            note(f"Waiting. {reason}")
+        self._explained |= reasons
+
+    def _outcome(self, report: Report[Any]) -> dict[str, Any]:
+        causes = [report.steps[name] for name in (*report.blockers, *report.gaps) if name in report.steps]
+        return {
+            "id": report.run_id,
+            "flow": report.flow,
+            "status": report.status,
+            **({"value": self._app.runs.value(report, report.snapshot.plan.result)} if report.has_value else {}),
+            "trusted": report.trusted,
+            "gaps": report.gaps,
+            "blockers": report.blockers,
+            "errors": {step.name: str(step.unit.error) for step in causes if step.unit.error},
+        }
