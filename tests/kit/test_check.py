@@ -66,6 +66,11 @@ buggy = news_flow("buggy", lambda text: text.ok, cached=lambda: {}["key"])
 honest = news_flow("honest", lambda text: text.ok, cached=no_answer)
 
 
+@app.job()
+def find_customer(name: str) -> int:
+    return 1 if name == "ann" else no_answer()
+
+
 class Receipt(BaseModel):
     id: Annotated[str, Field(pattern=r"^r-\d+$")]
     token: SecretStr
@@ -175,6 +180,14 @@ def test_a_flow_that_fails_unforced_is_flagged_once():
     assert check(app, "sound", 0).problems == [
         "with no fault: stock raises ZeroDivisionError: integer division or modulo by zero"
     ]
+
+
+def test_a_run_that_fails_on_a_made_up_input_asks_for_a_real_one():
+    matrix = check(app, find_customer)
+    assert matrix.problems == [
+        "with no fault: the run fails at find_customer; its input was made up, so give a real one"
+    ]
+    assert check(app, find_customer, "ann").ok
 
 
 def test_nothing_is_written_and_no_secret_is_shown():

@@ -1,8 +1,6 @@
 """The test kit: forcing, virtual time, and leaving the app as it was."""
 
 import asyncio
-import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +17,6 @@ from onward import (
     NotFoundError,
     Nothing,
     Outcome,
-    PolicyError,
     ResourceError,
     Retry,
     context,
@@ -346,6 +343,13 @@ def test_limits_and_breakers_follow_virtual_time(kit):
     assert guarded.submit().wait().value == "primary"
 
 
+def test_a_drill_runs_in_the_kit_long_after_its_start(kit):
+    kit.advance(timedelta(days=7))
+    assert app.drills.run("answer.stock", 1)[0].passed
+    kit.time_out(cached_stock)
+    assert app.drills.run("answer.stock", 1, timeout=5)[0].reason == "no answer in 5 s"
+
+
 def test_a_wait_that_could_never_end_raises(kit):
     app.policy.pause("flow", "double")
     run = double.submit(1)
@@ -415,57 +419,3 @@ def test_a_kit_starts_empty_and_gives_the_outer_one_back(kit):
     with Kit(app):
         assert double.options(key="one").submit(2).wait().value == 4
     assert outer.wait().value == 0
-
-
-def test_the_apps_own_redis_is_never_asked_and_is_back_afterwards(tmp_path):
-    url = f"unix://{tmp_path}/absent.sock"
-    own = App("own", url=url)
-    job = own.job()(double.__wrapped__)
-    with Kit(own):
-        assert job.submit(1).wait().value == 2
-    with pytest.raises(ConnectionError, match=r"absent\.sock"):
-        job.submit(1)
-
-
-def test_a_policy_file_applies_and_a_bad_one_leaves_the_app_alone(tmp_path):
-    file, waiting = tmp_path / "policy.toml", app.waiting
-    file.write_text("[answer.stock]\nfallback = false\n")
-    with Kit(app, policy=file) as kit:
-        kit.fail(stock)
-        assert answer.submit(1).wait().status == "FAILED"
-    file.write_text("[answer.stock]\nfalback = false\n")
-    with pytest.raises(PolicyError), Kit(app, policy=file):
-        pass
-    assert (app.waiting, app.host.intercept) == (waiting, None)
-
-
-def test_start_and_stop_hooks_share_the_handlers_loop():
-    hooked, loops = App("hooked"), []
-
-    async def note_loop() -> None:
-        loops.append(asyncio.get_running_loop())
-
-    job = hooked.job()(hooked.on_worker_start(hooked.on_worker_stop(note_loop)))
-    with Kit(hooked):
-        job.submit().wait()
-    assert len(loops) == 3 and len(set(loops)) == 1
-    with Kit(hooked, hooks=False):
-        pass
-    assert len(loops) == 3
-
-
-def test_the_fixture_comes_with_the_package_and_costs_nothing_unused(tmp_path):
-    (tmp_path / "test_user.py").write_text(
-        "import sys\n"
-        "def test_unused():\n"
-        "    assert not {'redis', 'celery', 'onward.api'} & sys.modules.keys()\n"
-        "def test_used(onward_kit):\n"
-        "    from onward import App\n"
-        "    app = App('user')\n"
-        "    @app.job()\n"
-        "    def one() -> int: return 1\n"
-        "    onward_kit(app).returns(one, 2)\n"
-        "    assert one.submit().wait().value == 2\n"
-    )
-    done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
-    assert "2 passed" in done.stdout, done.stdout

@@ -70,8 +70,9 @@ def check(
     with _without_warnings():
         healthy, known = run(_Fault())
         stand_ins.learn(graph, healthy)
-        failure = [f"the run is {healthy.status} at {', '.join(healthy.blockers)}"] if healthy.blockers else []
-        cases = [_case(graph, _Fault(), healthy, known or failure)]
+        advice = "; its input was made up, so give a real one" if input is NOTHING else ""
+        failure = [f"the run fails at {', '.join(healthy.blockers)}{advice}"] if healthy.blockers else []
+        cases = [_case(graph, _Fault(), healthy, known + failure)]
         for step in healthy.steps.values():
             for fault in _faults_of(step):
                 report, problems = run(fault)

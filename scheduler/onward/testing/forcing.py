@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from onward.flows.catalog import Catalog
@@ -79,7 +79,7 @@ class Script:
         chosen = next(iter(counted or [wish for wish in reversed(fitting) if not wish.times]), None)
         if chosen:
             chosen.used[unit] += 1
-        self.calls.append(Call(**vars(call) | {"forced": chosen is not None}))
+        self.calls.append(replace(call, forced=chosen is not None))
         return chosen
 
 

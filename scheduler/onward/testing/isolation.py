@@ -3,7 +3,7 @@
 import atexit
 import itertools
 import os
-import shutil
+import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,15 +26,23 @@ _numbers = itertools.count(1)
 @cache
 def _server_url(pid: int) -> str:
     """One server for each process, until it exits."""
-    server = PrivateRedis(Path(tempfile.mkdtemp(prefix="onward-kit-")))
+    server = PrivateRedis(Path(tempfile.mkdtemp(prefix="onward-kit-"))).start()
+    # Its input ends when this process does, even if that is killed and runs no exit handler.
+    cleaner = subprocess.Popen(
+        ["sh", "-c", 'read -r _; kill -9 "$0"; rm -rf "$1"', str(server.pid), server.directory],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
 
     @atexit.register
     def remove() -> None:
         if os.getpid() == pid:
+            cleaner.communicate(b"\n")
             server.kill()
-            shutil.rmtree(server.directory, ignore_errors=True)
 
-    return server.start().url
+    return server.url
 
 
 @contextmanager

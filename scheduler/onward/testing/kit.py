@@ -121,7 +121,9 @@ class Kit:
         elif kind in _ERRORS:
             self._force(step, which, error=_maker(_ERRORS[kind], partial))
         else:
-            raise InputError(f"{kind!r} is no kind of failure and no exception object{nearest(str(kind), map(str, Kind))}")
+            raise InputError(
+                f"{kind!r} is no kind of failure and no exception object{nearest(str(kind), map(str, Kind))}"
+            )
 
     def time_out(self, step: object, **which: Unpack[Which]) -> None:
         """Make a step hang until its timeout, in virtual time. Other steps and deadlines go on meanwhile."""
