@@ -91,6 +91,11 @@ def messages_before(ledger: Ledger, lane: Lane, stamp: int, limit: int) -> list[
     return [message.decode() for message in ledger.ask("ZRANGE", key, "-inf", stamp, "BYSCORE", "LIMIT", 0, limit)]
 
 
+def trim(ledger: Ledger, lane: Lane) -> None:
+    """Drop claimed messages from the front of a lane that no worker pops."""
+    ledger.run("trim", f"{lane.queue}:{lane.priority}")
+
+
 def publish(ledger: Ledger, channel: str, message: str) -> None:
     """Publish to whoever listens."""
     ledger.link.call(("PUBLISH", channel, message))

@@ -25,6 +25,7 @@ class Settings(BaseSettings):
 
     redis_url: SecretStr | None = None
     app: str | None = None
+    name: str | None = None
     policy_file: Path | None = None
     min_replicas: int | None = Field(default=None, ge=0)
     drain: float = Field(default=25, ge=0, allow_inf_nan=False)

@@ -2,7 +2,10 @@
 
 from typing import Any
 
+from billiard.exceptions import WorkerLostError
 from celery import Celery
+from celery.worker import state
+from celery.worker.request import Request
 from kombu import Exchange, Queue
 
 from onward.ledger.address import CONNECT_TIMEOUT
@@ -10,22 +13,53 @@ from onward.ledger.fleet import KOMBU_PRIORITY, celery_queue
 from onward.runtime.chords import JOIN, WORK, LedgerBackend
 from onward.runtime.events import event_exchange
 from onward.runtime.host import Host
-from onward.runtime.transport import Messaging
+from onward.runtime.transport import RECONNECT, Messaging
 
 BROKER_TIMEOUT = 5.0
 
 
+class OwnCelery(Celery):  # type: ignore[misc]
+    """Always uses the ledger's server. Celery would prefer CELERY_BROKER_URL, which may be set for another app."""
+
+    def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
+        return super().connection_for_read(_broker_url(self.onward), **options)
+
+    def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
+        return super().connection_for_write(_broker_url(self.onward), **options)
+
+
+class WorkRequest(Request):  # type: ignore[misc]
+    """A message whose process died has not failed: the ledger recovers its steps, and says so."""
+
+    def on_failure(self, exc_info: Any, *args: Any, **options: Any) -> None:
+        error = getattr(exc_info.exception, "exc", exc_info.exception)
+        if not isinstance(error, WorkerLostError | SystemExit):
+            super().on_failure(exc_info, *args, **options)
+            return
+        state.task_ready(self)
+        self.acknowledge()
+        self.app.onward_keeper.send_again([self.id])
+
+
 def make_celery(host: Host) -> Celery:
     """An ordinary Celery app with two tasks of Onward's. The URL is not read until Celery needs it."""
-    celery = Celery(host.catalog.name, backend=LedgerBackend, amqp=Messaging, set_as_current=False, fixups=[])
+    celery = OwnCelery(
+        host.catalog.name,
+        backend=LedgerBackend,
+        amqp=Messaging,
+        set_as_current=False,
+        fixups=[],
+        config_source={"task_acks_late": True},  # without a source, Celery would read CELERY_CONFIG_MODULE
+    )
     celery.onward = host
     celery.add_defaults(lambda: _settings(host))
 
     def work(task: Any) -> str | None:
         return celery.onward_engine.work(task.request.id, in_chord=bool(task.request.chord))  # type: ignore[no-any-return]
 
+    options = {"ignore_result": True, "send_events": False, "acks_late": True, "Request": WorkRequest}
     for name in (WORK, JOIN):
-        celery.task(work, name=name, bind=True, shared=False, ignore_result=True, send_events=False, acks_late=True)
+        celery.task(work, name=name, bind=True, shared=False, **options)
     return celery
 
 
@@ -34,9 +68,12 @@ def declare_queue(name: str) -> Queue:
     return Queue(name, Exchange(""), routing_key=name, no_declare=True)
 
 
+def _broker_url(host: Host) -> str:
+    return ";".join(host.ledger.address.celery_urls())
+
+
 def _settings(host: Host) -> dict[str, Any]:
     app, address = host.catalog.name, host.ledger.address
-    url = ";".join(address.celery_urls())
     transport: dict[str, Any] = {
         # The ledger notices lost messages in seconds. kombu's own record of them only costs time.
         "ack_emulation": False,
@@ -45,14 +82,13 @@ def _settings(host: Host) -> dict[str, Any]:
         "socket_connect_timeout": CONNECT_TIMEOUT,
         "socket_keepalive": True,
         "health_check_interval": 2,
+        "connect_retries_timeout": BROKER_TIMEOUT,  # for publishers; a consumer never gives up
+        **RECONNECT,
     }
     if address.master:
         transport |= {"master_name": address.master, "sentinel_kwargs": address.sentinel_options}
     return {
-        "broker_url": url,
-        # These two win over CELERY_BROKER_URL, which may be set for another app.
-        "broker_read_url": url,
-        "broker_write_url": url,
+        "broker_url": _broker_url(host),  # the only name under which Celery hides the password from Flower
         "broker_use_ssl": address.tls or False,
         "broker_transport_options": transport,
         "broker_connection_retry_on_startup": True,
@@ -65,7 +101,6 @@ def _settings(host: Host) -> dict[str, Any]:
         "task_default_queue": celery_queue(app, "default"),
         "task_default_priority": KOMBU_PRIORITY["normal"],
         "task_queues": [declare_queue(celery_queue(app, queue)) for queue in host.all_queues()],
-        "task_acks_late": True,
         "worker_prefetch_multiplier": 1,
         "worker_enable_prefetch_count_reduction": False,
         "worker_cancel_long_running_tasks_on_connection_loss": False,

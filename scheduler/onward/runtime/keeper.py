@@ -8,8 +8,9 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -24,14 +25,14 @@ from onward.runtime.host import Host
 from onward.runtime.recovery import Cause, Loss
 from onward.runtime.slots import Slot
 from onward.runtime.stranded import StrandedQueues
-from onward.runtime.watch import TICK, Child
+from onward.runtime.watch import HELD_SECONDS, TICK, Child, Deliveries
 
 logger = logging.getLogger("onward")
 
 BEAT_SECONDS = 0.04
 PROBE_SECONDS = 0.25
 LOOK_SECONDS = 1.0
-HELD_SECONDS = 0.12  # with two beats and a script, within the promised 250 ms
+FORK_PATIENCE = 2.0
 DECISIONS_AT_ONCE = 200
 CONSUMER_SILENCE = 10.0
 
@@ -46,7 +47,10 @@ class Keeper:
         self.consumer_seen_at = time.monotonic()
         self.chores: list[Callable[[], object]] = [StrandedQueues(host, post.worker).look]
         """Called about once a second, off the thread that renews the lease."""
+        self.unfinished_messages: Callable[[], list[str]] = list
         self.start_failed = False
+        self._deliveries = Deliveries()
+        self._between_tasks = threading.Lock()
         self._made = 0
         self._drain_ends: float | None = None
         self._stopping = threading.Event()
@@ -69,6 +73,24 @@ class Keeper:
         self.children.append(Child(slot))
         return slot
 
+    @contextmanager
+    def at_rest(self) -> Iterator[None]:
+        """Keep the sweep between two tasks, so that a fork copies no lock that it holds."""
+        rests = self._between_tasks.acquire(timeout=FORK_PATIENCE)
+        try:
+            yield
+        finally:
+            if rests:
+                self._between_tasks.release()
+
+    def expects_exit(self, pid: int) -> bool:
+        """Whether a child's end is no news: the worker is stopping, or has killed it and said why."""
+        return self._drain_ends is not None or any(child.slot.pid == pid and child.loss for child in self.children)
+
+    def send_again(self, messages: list[str]) -> None:
+        """Put back those of some messages that no process has claimed."""
+        self._later(tuple(messages), partial(holds.resend, self.host.ledger, messages))
+
     def start(self) -> None:
         """Take the lease, and keep it."""
         self._beat()
@@ -82,8 +104,11 @@ class Keeper:
             child.slot.draining = 1
 
     def stop(self) -> None:
-        """Once the children are gone: give back what they left, and the lease."""
+        """End any child that is left, and give back what they held, and the lease."""
         self._stopping.set()
+        for child in self.children:
+            if child.is_alive():
+                child.kill(Cause.BLAMELESS)
         for thread in self._threads:
             thread.join()
         self._sweeper.shutdown(cancel_futures=True)
@@ -103,6 +128,8 @@ class Keeper:
         try:
             return task()
         except Exception as error:
+            # If one connection died silently, so did the idle ones, and waiting for each would cost the lease.
+            self.host.ledger.link.close()
             if time.monotonic() - self._warned_at > 10:
                 self._warned_at = time.monotonic()
                 logger.warning("%s; trying again", error, exc_info=not isinstance(error, OnwardError))
@@ -110,7 +137,7 @@ class Keeper:
 
     def _watch(self) -> float:
         now = time.monotonic()
-        for child in self.children:
+        for child in list(self.children):
             child.enforce_times(now)
             if self._drain_ends is not None and now > self._drain_ends:
                 child.kill(Cause.BLAMELESS)
@@ -123,7 +150,10 @@ class Keeper:
         children = list(self.children)
         gone = [child for child in children if not child.is_alive()]
         answered = {child.slot.hold_id(self.post.worker): (child, child.slot.seq) for child in children}
-        news = self._ask(room=max(0, DECISIONS_AT_ONCE - len(self._sweeping)))
+        room = max(0, DECISIONS_AT_ONCE - len(self._sweeping))
+        news = self._ask(room)
+        if slow := self._deliveries.slow(self.unfinished_messages(), time.monotonic()):
+            holds.resend(self.host.ledger, slow)
         for hold in news.holds:
             child, seq = answered.get(hold.id, (None, 0))
             if child and child not in gone and hold.seq >= seq:
@@ -134,7 +164,9 @@ class Keeper:
             if all(hold.id != child.slot.hold_id(self.post.worker) for hold in news.holds):
                 self.children.remove(child)
         self._sweep(news)
-        return BEAT_SECONDS if news.next is None else min(BEAT_SECONDS, max((news.next - news.now) / 1000, 0.002))
+        if news.next is None or room <= len(news.decide):
+            return BEAT_SECONDS
+        return min(BEAT_SECONDS, max((news.next - news.now) / 1000, 0.002))
 
     def _ask(self, room: int) -> Beat:
         now, ledger = time.monotonic(), self.host.ledger
@@ -163,16 +195,18 @@ class Keeper:
         """Deliver cancels, and take back work that waits behind something slow."""
         slot, now = child.slot, time.monotonic()
         child.stop_attempts(hold.stops)
-        since = slot.holding_since
-        if since and since != child.released_for and (now - since > HELD_SECONDS or slot.draining):
+        number, since = slot.hold, slot.holding_since
+        exchange, revoked = (number, slot.seq), slot.revoked
+        if since and exchange != child.released_at and (now - since > HELD_SECONDS or slot.draining):
             holds.release(self.host.ledger, hold.id)
-            child.released_for = since
-        if slot.revoked > max(slot.begun, child.taken_back):
-            revoked = slot.revoked
+            child.released_at = exchange
+        if revoked > slot.begun and (number, revoked) != child.taken_back:
             recovery.take_back(self.host, self.post.worker, hold.id, range(slot.begun + 1, revoked + 1))
-            child.taken_back = revoked
+            child.taken_back = (number, revoked)
         elif slot.executing and slot.started > slot.begun and now - slot.started_at > HELD_SECONDS:
             slot.revoked = slot.started
+            if slot.hold != number:
+                slot.revoked = 0  # it has just begun a new hold
 
     def _loss_of(self, hold: str) -> Loss:
         for child in self.children:
@@ -201,7 +235,8 @@ class Keeper:
 
         def run() -> None:
             self._sweeping.discard(key)
-            self._attempt(task)  # type: ignore[arg-type]
+            with self._between_tasks:
+                self._attempt(task)  # type: ignore[arg-type]
 
         if key not in self._sweeping and not self._stopping.is_set():
             self._sweeping.add(key)

@@ -15,7 +15,7 @@ from onward.flows.plan import RUN
 from onward.flows.statuses import Kind
 from onward.ledger import fleet, holds
 from onward.ledger.holds import Settlement, Work
-from onward.runtime import events
+from onward.runtime import events, guards
 from onward.runtime.decisions import decide
 from onward.runtime.host import Host
 from onward.runtime.situation import attempt_id
@@ -80,7 +80,10 @@ def _settle_lost(host: Host, work: Work, loss: Loss, crowd: int, now: int, news:
     logger.warning("%s in run %s: %s (%s)", label, work.run_id, failure, move.words)
     news += events.start_events(work, label, unit.attempts + 1, unit.started / 1000)
     news.append(events.end_event(work, move, failure, (now - unit.started) / 1000, time.time()))
-    return holds.settlement(work, move, failure.kind if counts else "")
+    breaker, extras = spot.step.breaker, None
+    if breaker and unit.role == RUN and failure.kind is Kind.TIMEOUT:
+        extras = {"breaker": guards.breaker_news(breaker, failure)}
+    return holds.settlement(work, move, failure.kind if counts else "", extras=extras)
 
 
 def _judge(spot: ladder.Spot, work: Work, loss: Loss, crowd: int) -> tuple[Move, Failure, bool]:

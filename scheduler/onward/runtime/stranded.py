@@ -39,6 +39,7 @@ class StrandedQueues:
                 logger.warning("queue %s has work and no worker; start one with -Q %s", lane.queue, lane.queue)
             if waited >= patience:
                 self._give_up(lane.queue, fleet.messages_before(ledger, lane, int(now - patience), MESSAGES_A_LOOK))
+                fleet.trim(ledger, lane)
 
     def _give_up(self, queue: str, messages: list[str]) -> None:
         host = self._host

@@ -1,6 +1,13 @@
-"""kombu's Redis transport, made to survive an item in a queue that is not a message."""
+"""kombu's Redis transport, made to survive garbage in a queue, a full server and a drain.
+
+It overrides private names of kombu, each of which has a contract test.
+"""
 
 import logging
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from queue import Empty
 from typing import Any
@@ -10,6 +17,10 @@ from celery.app.amqp import AMQP
 
 logger = logging.getLogger("onward")
 
+RECONNECT = {"interval_start": 0.25, "interval_step": 0.25, "interval_max": 1}  # kombu's own pauses grow to 30 s
+COMPLAINT_SECONDS = 10.0
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
+
 
 @cache
 def _tolerant(transport: Any) -> Any:
@@ -17,18 +28,64 @@ def _tolerant(transport: Any) -> Any:
         def _brpop_read(self, **options: Any) -> Any:
             try:
                 return super()._brpop_read(**options)
-            except (ValueError, LookupError, TypeError, AttributeError) as error:
+            except _MALFORMED as error:
                 logger.warning("dropped an item in a queue that is not a message (%s)", type(error).__name__)
                 raise Empty from None
 
-    return type(transport.__name__, (transport,), {"Channel": Channel})
+        def _queue_bind(self, exchange: str, routing_key: str, pattern: Any, queue: str) -> None:
+            if self.typeof(exchange).type != "fanout":
+                super()._queue_bind(exchange, routing_key, pattern, queue)
+                return
+            # Nothing reads a fanout's stored binding. A full server would refuse it, and a killed worker leave it.
+            self._fanout_queues[queue] = (exchange, routing_key.replace("#", "*"))
+            self._expires.pop(queue, None)
+
+        def _basic_cancel(self, consumer_tag: str) -> Any:
+            cancelled = super()._basic_cancel(consumer_tag)
+            if self._in_poll and not self.active_queues:
+                with suppress(*self.connection_errors, *self.channel_errors):
+                    self._return_pending_pop()
+            return cancelled
+
+        def _return_pending_pop(self) -> None:
+            """A pop that is under way takes one more message, which would wait here for the whole drain."""
+            connection, self._in_poll = self._in_poll, None
+            if popped := self.client.parse_response(connection, "BRPOP"):
+                self.client.rpush(*popped)
+
+    class Transport(transport):  # type: ignore[misc]
+        def _deliver(self, message: Any, queue: str) -> None:
+            try:
+                super()._deliver(message, queue)
+            except _MALFORMED:
+                # Else it would count against the prefetch for good.
+                for channel in self.channels:
+                    if (tag := message["properties"]["delivery_tag"]) in channel.qos._delivered:
+                        channel.qos.ack(tag)
+                raise
+
+    Transport.Channel = Channel
+    return Transport
 
 
 class Connection(kombu.Connection):  # type: ignore[misc]
     """Uses the tolerant form of whichever Redis transport the URL selects."""
 
     def get_transport_cls(self) -> Any:
-        return _tolerant(super().get_transport_cls())
+        chosen = super().get_transport_cls()
+        return chosen if chosen.__module__ == __name__ else _tolerant(chosen)
+
+    def ensure_connection(self, errback: Callable[..., None] | None = None, *args: Any, **options: Any) -> Any:
+        """Try often, and complain seldom."""
+        complained_at = -math.inf
+
+        def complain(*details: Any) -> None:
+            nonlocal complained_at
+            if errback and time.monotonic() - complained_at > COMPLAINT_SECONDS:
+                complained_at = time.monotonic()
+                errback(*details)
+
+        return super().ensure_connection(complain, *args, **(options if len(args) > 1 else RECONNECT | options))
 
 
 class Messaging(AMQP):  # type: ignore[misc]

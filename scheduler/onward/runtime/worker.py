@@ -5,12 +5,16 @@ import os
 import signal
 import socket
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from celery import Celery, bootsteps, signals
+from celery import Celery, bootsteps, current_app, signals
+from celery.concurrency.asynpool import AsynPool
 from celery.concurrency.prefork import TaskPool
+from celery.exceptions import CPendingDeprecationWarning
+from celery.worker import state
 
 from onward.ledger.fleet import celery_queue
 from onward.runtime.celery_app import declare_queue
@@ -23,12 +27,7 @@ from onward.runtime.slots import INTERRUPT, Slot
 
 logger = logging.getLogger("onward")
 
-
-class AsyncPool(TaskPool):  # type: ignore[misc]
-    """Celery's processes, each holding thousands of waiting steps on its event loop.
-
-    The loop is in a child, not in the main process, so that one which is stuck can be killed and replaced.
-    """
+EXIT_MESSAGE = "Process %r pid:%r exited with %r"  # billiard's
 
 
 class Worker:
@@ -38,8 +37,11 @@ class Worker:
         self.host, self.celery = host, celery
         name = f"{os.urandom(4).hex()}@{socket.gethostname()}"
         self.post = Post(name, queues, threads=pool == "async")
-        self.keeper = Keeper(host, self.post, processes)
+        self.keeper = celery.onward_keeper = Keeper(host, self.post, processes)
+        self.keeper.unfinished_messages = lambda: [key for key in list(state.requests) if isinstance(key, str)]
         self._next_slot: Slot | None = None
+        self._told_to_stop = False
+        self._users_celery = current_app._get_current_object()
 
     def run(self, log_level: str = "WARNING") -> int:
         """Serve until told to stop, and give the exit code."""
@@ -53,10 +55,12 @@ class Worker:
         for moment, hook in hooks.items():
             moment.connect(hook, weak=False)
         self.celery.steps["consumer"].add(_following(self.keeper))
+        self.celery.steps["worker"].add(_draining(self.keeper))
+        self._quiet_celery()
         worker = self.celery.Worker(
             hostname=self.post.worker,
             concurrency=self.keeper.processes,
-            pool_cls=AsyncPool if self.post.threads else TaskPool,
+            pool_cls=_pool(self.keeper),
             queues=[celery_queue(self.host.catalog.name, queue) for queue in self.keeper.queues],
             loglevel=log_level,
             quiet=True,
@@ -68,9 +72,18 @@ class Worker:
         try:
             worker.start()
         finally:
-            self.keeper.drain(0)
             self.keeper.stop()
-        return 1 if self.keeper.start_failed else worker.exitcode or 0
+        return 1 if self.keeper.start_failed else 0 if self._told_to_stop else worker.exitcode or 0
+
+    def _quiet_celery(self) -> None:
+        """Drop advice about Celery's own options, which are not the user's to set, and exits that we caused."""
+
+        def is_news(record: logging.LogRecord) -> bool:
+            is_exit = record.msg == EXIT_MESSAGE and isinstance(record.args, tuple)
+            return not (is_exit and self.keeper.expects_exit(record.args[1]))  # type: ignore[index,arg-type]
+
+        logging.getLogger("multiprocessing").addFilter(is_news)
+        warnings.filterwarnings("ignore", category=CPendingDeprecationWarning)
 
     def _on_ready(self, **_: Any) -> None:
         post, keeper = self.post, self.keeper
@@ -78,6 +91,7 @@ class Worker:
         logger.info("worker %s is ready: %d x %s on %s", post.worker, keeper.processes, pool, ", ".join(keeper.queues))
 
     def _on_shutdown(self, how: str, **_: Any) -> None:
+        self._told_to_stop = True
         self.keeper.drain(self.host.settings.drain if how == "Warm" else 0)
 
     def _before_fork(self, **_: Any) -> None:
@@ -86,6 +100,10 @@ class Worker:
     def _in_new_child(self, **_: Any) -> None:
         slot = self._next_slot
         assert slot is not None
+        if self._users_celery.main != "default":
+            # The pool has made ours the current app, which would send the user's shared tasks to our queues.
+            self._users_celery.set_current()
+            self._users_celery.set_default()
         courier = Courier(self.host, self.post, slot, partial(publish_chord, self.celery, self.host.ledger))
         engine = self.celery.onward_engine = (AsyncEngine if self.post.threads else Engine)(courier)
         signal.signal(INTERRUPT, engine.on_interrupt)
@@ -114,6 +132,30 @@ class Worker:
         engine = self.celery.onward_engine
         engine.finish()
         engine.run_hooks(reversed(self.host.catalog.on_stop))
+
+
+def _pool(keeper: Keeper) -> type:
+    class Processes(AsynPool):  # type: ignore[misc]
+        def _create_worker_process(self, index: int) -> Any:
+            with keeper.at_rest():
+                return super()._create_worker_process(index)
+
+    class Prefork(TaskPool):  # type: ignore[misc]
+        """Both pools are Celery's processes. The async pool's loops are in them, so a stuck one can be replaced."""
+
+        Pool = Processes
+
+    return Prefork
+
+
+def _draining(keeper: Keeper) -> type:
+    class Draining(bootsteps.StartStopStep):  # type: ignore[misc]
+        """Bounds a shutdown that no SIGTERM began, such as one after an error in Celery."""
+
+        def close(self, worker: Any) -> None:
+            keeper.drain(keeper.host.settings.drain)
+
+    return Draining
 
 
 def _following(keeper: Keeper) -> type:

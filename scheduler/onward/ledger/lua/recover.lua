@@ -2,6 +2,12 @@
 
 local RECOVERY_BATCH = 200
 
+-- The id of the message that a list gives out next, if it is one of Onward's; and whether there is any item.
+local function oldest_message(list)
+  local item = call('LINDEX', list, -1)
+  return item and string.match(item, '"id": ?"([^":]+:%l+:[%d-]+)"'), item and true
+end
+
 -- release: puts a process's held work back in its queues.
 transition('release', function(args)
   release_held(args[2])
@@ -52,9 +58,20 @@ transition('recover', function(args)
   return flush(true) or {}
 end)
 
--- resend: pushes messages that were recorded for a chord that could not be published.
+-- resend: pushes unclaimed messages to the front: those of a chord that could not be published, and those that
+-- wait in a worker.
 transition('resend', function(args)
   for i = 2, #args do
-    if call('EXISTS', P .. 'message:' .. args[i]) == 1 then push(lane_of_message(args[i]), args[i]) end
+    if call('EXISTS', P .. 'message:' .. args[i]) == 1 then push(lane_of_message(args[i]), args[i], true) end
+  end
+end)
+
+-- trim: drops claimed messages from the front of a lane that no worker pops.
+transition('trim', function(args)
+  local list = kombu_list(args[2])
+  for _ = 1, RECOVERY_BATCH do
+    local id = oldest_message(list)
+    if not id or call('EXISTS', P .. 'message:' .. id) == 1 then return end
+    call('RPOP', list)
   end
 end)

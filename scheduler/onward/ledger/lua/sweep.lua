@@ -98,8 +98,7 @@ end
 -- unclaimed, it has vanished. Age alone says nothing: that may be an honest backlog.
 local function find_vanished(lane)
   local sent = P .. 'sent:' .. lane
-  local oldest = call('LINDEX', kombu_list(lane), -1)
-  local oldest_id = oldest and string.match(oldest, '"id": ?"([^":]+:%l+:[%d-]+)"')
+  local oldest_id, oldest = oldest_message((kombu_list(lane)))
   local oldest_stamp = oldest_id and call('ZSCORE', sent, oldest_id)
   if oldest and not oldest_stamp then return end
   local left = call('ZRANGE', sent, '-inf', oldest and '(' .. oldest_stamp or '+inf', 'BYSCORE', 'LIMIT', 0, 2000)
@@ -126,12 +125,14 @@ end
 
 -- The holds of workers whose lease has run out.
 local function sweep_leases()
-  local dead = {}
-  for _, worker in ipairs(due_in('leases', 20)) do
+  local dead, expired = {}, due_in('leases', SWEEP_BATCH / 2)
+  if #expired == 0 or NOW < (tonumber(call('HGET', P .. 'config', 'forgiven')) or 0) then return dead end
+  for _, worker in ipairs(expired) do
     call('HDEL', P .. 'workers', worker)
     local holds = call('SRANDMEMBER', P .. 'holds:' .. worker, 50)
     if #holds == 0 then call('ZREM', P .. 'leases', worker) end
     for _, hold in ipairs(holds) do dead[#dead + 1] = {worker, hold} end
+    if #dead >= SWEEP_BATCH / 2 then break end
   end
   return dead
 end
