@@ -43,7 +43,7 @@ def _tolerant(transport: Any) -> Any:
         def _basic_cancel(self, consumer_tag: str) -> Any:
             cancelled = super()._basic_cancel(consumer_tag)
             if self._in_poll and not self.active_queues:
-                with suppress(*self.connection_errors, *self.channel_errors):
+                with suppress(*self.connection_errors, self.ResponseError):
                     self._return_pending_pop()
             return cancelled
 

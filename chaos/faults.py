@@ -1,0 +1,156 @@
+"""The faults of a chaos run. They touch only the processes and the server that it started."""
+
+import contextlib
+import itertools
+import os
+import random
+import signal
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+
+import psutil
+
+from onward.ledger.fleet import Lane
+from tests.support.cluster import Cluster, Worker
+
+PROCESSES = 2
+QUEUES = ("default", "side", "fallback", "compensation")
+PAST_THE_LEASE = 7.0
+# Each pass over the deck has every fault, in a new order.
+DECK = (
+    "kill a child", "kill a child", "kill a worker", "freeze a worker", "restart a worker", "cut a drain short",
+    "kill Redis", "stall Redis", "drop connections", "delete messages", "double messages", "push garbage",
+)  # fmt: skip
+
+
+class Saboteur:
+    """Keeps one worker for each of `pools`, and breaks things. Faults overlap, but one worker is always left alone."""
+
+    def __init__(self, cluster: Cluster, pools: list[str], chance: random.Random) -> None:
+        self._cluster, self._pools, self._chance = cluster, pools, chance
+        self._starting = threading.Lock()
+        self.workers = [self._start(pool) for pool in pools]
+        for worker in self.workers:
+            worker.ready()
+        self._mending: dict[int, threading.Thread] = {}
+        self._deck = itertools.chain.from_iterable(chance.sample(DECK, len(DECK)) for _ in itertools.count())
+        self.done: Counter[str] = Counter()
+        self.touched: Counter[str] = Counter()
+        self.frozen: set[int] = set()
+        self.complaints: list[str] = []
+
+    def _start(self, pool: str) -> Worker:
+        with self._starting:
+            self._cluster.pool = pool
+            return self._cluster.start_worker(PROCESSES, wait=False)
+
+    def strike(self, submit: Callable[[], None]) -> None:
+        """Inject the next fault, just after `submit` has given the workers something to do."""
+        name = next(self._deck)
+        fault = getattr(self, f"_{name.lower().replace(' ', '_')}")
+        if name.endswith(("child", "worker", "short")):
+            seat = self._free_seat()
+            submit()
+            time.sleep(self._chance.uniform(0, 0.04))
+            fault(seat)
+        else:
+            submit()
+            fault()
+        self.done[name] += 1
+
+    def wait_until_mended(self) -> None:
+        """Return once every worker runs again."""
+        for thread in self._mending.values():
+            thread.join()
+
+    def _free_seat(self) -> int:
+        pick = self._chance.random()
+        while True:
+            busy = {seat for seat, thread in self._mending.items() if thread.is_alive()}
+            if len(free := [seat for seat in range(len(self.workers)) if seat not in busy]) > 1:
+                return free[int(pick * len(free))]
+            time.sleep(0.05)
+
+    def _mend(self, seat: int, how: Callable[[], object]) -> None:
+        def mend() -> None:
+            try:
+                how()
+            except Exception as error:
+                self.complaints.append(f"worker {self.workers[seat].log_path.name}: {error}")
+
+        self._mending[seat] = threading.Thread(target=mend, daemon=True)
+        self._mending[seat].start()
+
+    def _replace(self, seat: int) -> None:
+        self.workers[seat].kill()
+        self.workers[seat] = self._start(self._pools[seat])
+        self.workers[seat].ready()
+
+    def _kill_a_child(self, seat: int) -> None:
+        pick = self._chance.random()
+        with contextlib.suppress(ProcessLookupError, IndexError, psutil.Error):
+            children = self.workers[seat].children()
+            os.kill(children[int(pick * len(children))], signal.SIGKILL)
+
+    def _kill_a_worker(self, seat: int) -> None:
+        self.workers[seat].kill()
+        self._mend(seat, lambda: self._replace(seat))
+
+    def _freeze_a_worker(self, seat: int) -> None:
+        worker = self.workers[seat]
+        self.frozen.add(worker.pid)
+        worker.signal_all(signal.SIGSTOP)
+        self._mend(seat, lambda: (time.sleep(PAST_THE_LEASE), worker.signal_all(signal.SIGCONT)))
+
+    def _restart_a_worker(self, seat: int) -> None:
+        def restart() -> None:
+            if code := self.workers[seat].stop(60):
+                self.complaints.append(f"{self.workers[seat].log_path.name}: its drain ended with status {code}")
+            self._replace(seat)
+
+        self._mend(seat, restart)
+
+    def _cut_a_drain_short(self, seat: int) -> None:
+        self.workers[seat].signal_all(signal.SIGTERM)
+        time.sleep(self._chance.uniform(0, 0.05))
+        self._kill_a_worker(seat)
+
+    def _kill_redis(self) -> None:
+        self._cluster.server.kill()
+        time.sleep(self._chance.uniform(0, 1))
+        self._cluster.server.start()
+
+    def _stall_redis(self) -> None:
+        os.kill(self._cluster.server.pid, signal.SIGSTOP)
+        time.sleep(self._chance.choice([0.5, 2, 4]))
+        os.kill(self._cluster.server.pid, signal.SIGCONT)
+
+    def _drop_connections(self) -> None:
+        with self._cluster.redis as client:
+            for kind in ("normal", "pubsub"):
+                client.client_kill_filter(_type=kind)
+
+    def _on_queues(self, what: str, script: str) -> None:
+        """Run a script on each queue's list, and count the items that it takes or adds."""
+        queues = [Lane(queue, "normal", 0, 0).kombu_list(self._cluster.app.name) for queue in QUEUES]
+        counting = (
+            "local count = 0 for _, list in ipairs(KEYS) do local before = redis.call('LLEN', list) "
+            f"{script} count = count + math.abs(redis.call('LLEN', list) - before) end return count"
+        )
+        give_up = time.monotonic() + 1
+        with self._cluster.redis as client:
+            while not (count := client.eval(counting, len(queues), *queues)) and time.monotonic() < give_up:
+                time.sleep(0.001)
+        self.touched[what] += count
+
+    def _delete_messages(self) -> None:
+        self._on_queues("messages deleted", "redis.call('LTRIM', list, 5, -6)")
+
+    def _double_messages(self) -> None:
+        script = "for _, item in ipairs(redis.call('LRANGE', list, 0, 50)) do redis.call('RPUSH', list, item) end"
+        self._on_queues("messages doubled", script)
+
+    def _push_garbage(self) -> None:
+        self._on_queues("items of garbage", """redis.call('RPUSH', list, 'garbage', '{"properties": {}}', '[1]')""")
