@@ -11,7 +11,7 @@ MAX_BATCH = 500
 
 
 class Batcher:
-    """One for each event loop. The round trip runs in a thread, on the same link as sync calls."""
+    """One for each event loop. It uses the same link as sync calls, in a thread where a call could block."""
 
     def __init__(self, link: Link) -> None:
         self._link = link
@@ -33,7 +33,10 @@ class Batcher:
                 batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
                 commands = [command for own, _ in batch for command in own]
                 try:
-                    replies = iter(await asyncio.to_thread(self._link.call_many, commands, keep_errors=True))
+                    replies = iter(
+                        await self._link.try_on_loop(commands)
+                        or await asyncio.to_thread(self._link.call_many, commands, keep_errors=True)
+                    )
                 except Exception as error:
                     # Those behind would only wait for the same failure.
                     batch, self._waiting = batch + self._waiting, []

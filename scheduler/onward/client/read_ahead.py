@@ -10,12 +10,12 @@ from onward.runtime.host import Host
 REMEMBERED = 1 << 17
 MAX_WINDOW = 256
 FRESH_SECONDS = 0.1
-CAUGHT_UP = 16
+MANY_TO_GO = 16
 CATCH_UP_SECONDS = 0.004
 
 
 class ReadAhead:
-    """Only runs that have completed are read ahead, and each is used once, within a moment, or dropped.
+    """Only runs that have settled are read ahead, and each is used once, within a moment, or dropped.
 
     It is only a hint: threads may race on it, and at worst a run is read again.
     """
@@ -26,14 +26,14 @@ class ReadAhead:
         self._submitted: dict[int, str] = {}
         self._read: dict[str, runs.Snapshot] = {}
         self._read_at = 0.0
-        self._expected = -1
+        self._expected = self._last = -1
         self._window = 1
-        self._found = MAX_WINDOW
 
     def note(self, run_id: str) -> int:
         """Remember a run that was submitted, and give its position."""
         position = next(self._positions)
         self._submitted[position % REMEMBERED] = run_id
+        self._last = position
         return position
 
     def forget(self) -> None:
@@ -41,22 +41,29 @@ class ReadAhead:
         self._read = {}
 
     def take(self, position: int, run_id: str) -> runs.Snapshot | None:
-        """The run if it has completed and its turn has come; else the caller must wait for it."""
+        """The run if it has settled and its turn has come; else the caller must wait for it."""
         in_order, self._expected = position == self._expected and position > 0, position + 1
         snapshot = self._read.pop(run_id, None)
         if snapshot and time.monotonic() - self._read_at < FRESH_SECONDS:
             return snapshot
         self._window = min(self._window * 4, MAX_WINDOW) if in_order else 1
-        following = (self._submitted.get(later % REMEMBERED) for later in range(position + 1, position + self._window))
-        ids = [run_id, *itertools.takewhile(bool, following)]
-        if len(ids) == 1:
-            return None
-        if len(ids) > CAUGHT_UP > self._found:
-            time.sleep(CATCH_UP_SECONDS)  # the caller has caught up with the workers, and has many to go
+        ids = [run_id]
+        for later in range(position + 1, position + self._window):
+            if later > self._last:
+                break
+            ids.append(self._submitted.get(later % REMEMBERED, run_id))
+        if len(ids) > 1 and self._fetch(ids) and not self._read and len(ids) > MANY_TO_GO:
+            # The caller has caught up with the workers. Letting them get ahead costs less than a notice a run.
+            time.sleep(CATCH_UP_SECONDS)
+            self._fetch(ids)
+        if not self._read:
+            self._window = min(self._window, MANY_TO_GO // 2)
+        return self._read.pop(run_id, None) if len(ids) > 1 else None
+
+    def _fetch(self, ids: list[str]) -> bool:
+        self._read, self._read_at = {}, time.monotonic()
         try:
-            self._read_at = time.monotonic()
-            self._read = {one.id: one for one in runs.read_completed(self._host.ledger, ids)}  # type: ignore[arg-type]
-            self._found = len(self._read)
+            self._read, running = runs.read_settled(self._host.ledger, ids)
         except UnavailableError:
-            return None
-        return self._read.pop(run_id, None)
+            return False
+        return running

@@ -1,5 +1,6 @@
 """Calls to Redis, from any thread and after any fork, with Redis's failures turned into Onward's errors."""
 
+import asyncio
 import os
 import weakref
 from collections.abc import Sequence
@@ -16,6 +17,8 @@ from onward.ledger.library import Library
 Command: TypeAlias = tuple[Any, ...]
 
 TIMEOUT = 3.0
+FEW_COMMANDS = 8
+SOCKET_BUFFER = 16384  # so much can be sent without blocking, whatever the server is doing
 _PASSING_REPLIES = ("BUSY", "MASTERDOWN", "MISCONF", "NOREPLICAS", "UNBLOCKED", "Link with MASTER")
 _links: "weakref.WeakSet[Link]" = weakref.WeakSet()
 
@@ -42,6 +45,7 @@ class Link:
             connection.send_packed_command((pack_command(command),), False)
             reply = connection.read_response()
         except redis.TimeoutError as error:
+            self.close()  # where one connection died silently, the idle ones did too
             raise self.translate(error) from None
         except redis.RedisError:
             connection.disconnect()
@@ -59,6 +63,8 @@ class Link:
                 self.close()
                 return self._converse(packed, len(commands), keep_errors)
         except (redis.RedisError, OSError) as error:
+            if isinstance(error, redis.TimeoutError):
+                self.close()
             raise self.translate(error) from None
 
     def _converse(self, packed: list[bytes], count: int, keep_errors: bool) -> list[Any]:
@@ -78,6 +84,30 @@ class Link:
                 raise failure
         except BaseException:
             connection.disconnect()
+            raise
+        self._idle.append(connection)
+        return replies
+
+    async def try_on_loop(self, commands: Sequence[Command]) -> list[Any] | None:
+        """The replies to a few small commands without a thread, or `None` if that is not the way or went wrong."""
+        packed = b"".join(map(pack_command, commands)) if len(commands) <= FEW_COMMANDS else None
+        if not packed or len(packed) > SOCKET_BUFFER or commands[-1][0] == "WAIT":
+            return None
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            return None
+        try:
+            connection.send_packed_command((packed,), False)
+            await _readable(connection._sock.fileno())  # redis-py has no public way to its socket
+            replies = [connection.read_response() for _ in commands]
+        except BaseException as error:
+            connection.disconnect()
+            if isinstance(error, TimeoutError | redis.TimeoutError):
+                self.close()
+                raise self.translate(error) from None
+            if isinstance(error, redis.RedisError):
+                return None
             raise
         self._idle.append(connection)
         return replies
@@ -122,6 +152,24 @@ def _exchange(connection: Any, packed: list[bytes], count: int) -> tuple[list[An
             replies.append(error)
             failure = failure or error
     return replies, failure
+
+
+async def _readable(descriptor: int) -> None:
+    loop = asyncio.get_running_loop()
+    woken: asyncio.Future[bool] = loop.create_future()
+
+    def wake(has_data: bool) -> None:
+        if not woken.done():
+            woken.set_result(has_data)
+
+    loop.add_reader(descriptor, wake, True)
+    timer = loop.call_later(TIMEOUT, wake, False)
+    try:
+        if not await woken:
+            raise TimeoutError("no answer in time")
+    finally:
+        timer.cancel()
+        loop.remove_reader(descriptor)
 
 
 def _forget_connections() -> None:

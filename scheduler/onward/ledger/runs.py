@@ -83,10 +83,11 @@ def read_run(ledger: Ledger, run_id: str) -> Snapshot:
     return Snapshot(ledger, run_id, ledger.link.call(read_command(ledger, run_id)) if is_id else None)
 
 
-def read_completed(ledger: Ledger, run_ids: Sequence[str]) -> list[Snapshot]:
-    """The first of the runs, up to one that is large or has not plainly completed."""
-    now, *found = ledger.run("read_completed", *run_ids)
-    return [Snapshot(ledger, run_id, (now, fields, None)) for run_id, fields in zip(run_ids, found, strict=False)]
+def read_settled(ledger: Ledger, run_ids: Sequence[str]) -> tuple[dict[str, Snapshot], bool]:
+    """The first of the runs, up to one that is large or has not settled; and whether that one is still running."""
+    now, running, *found = ledger.run("read_settled", *run_ids)
+    read = zip(run_ids, found, strict=False)
+    return {run_id: Snapshot(ledger, run_id, (now, fields, None)) for run_id, fields in read}, bool(running)
 
 
 def read_fields(ledger: Ledger, run_id: str, fields: Sequence[str]) -> list[bytes | None]:

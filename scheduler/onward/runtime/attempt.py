@@ -64,7 +64,10 @@ class Attempt(Situation):
         self.read = read = Inputs(self.host.ledger, routine, work)
         self.trusted = read.all_trusted()
         if read.units and routine.is_forward:
-            work.unit.read = versions(read.units)
+            if work.unit.children:  # they were started on what it read before
+                self.trusted = self.trusted and work.unit.read == versions(read.units)
+            else:
+                work.unit.read = versions(read.units)
         if routine.when and not work.unit.children:
             self._admit(routine.when.plan.edges)
             if not routine.when.fn(**read.arguments(routine.when)):
@@ -110,11 +113,12 @@ class Attempt(Situation):
     def _open_map(self) -> NoReturn:
         unit, read = self.work.unit, self.read
         opened = replace(unit, phase=Phase.OPEN, listed=True, alone=False)
-        if unit.role == RUN:
+        total = list_items(read)
+        if unit.role == RUN and (source := self.routine.node.each):
             # The items judge their other inputs themselves, but they do not see where the list came from.
-            source = self.routine.node.each
-            opened.untrusted = source is not None and not source.is_map and not read.units[source.name].trusted
-        raise NoCall(Move(opened), {"total": list_items(read)})
+            given = read.units[source.name]
+            opened.untrusted = (given.untrusted and not total) if source.is_map else not given.trusted
+        raise NoCall(Move(opened), {"total": total})
 
     def _prepare_undo(self) -> Callable[..., Any]:
         handler = self.routine.handler

@@ -70,20 +70,21 @@ transition('read', function(args)
   return {NOW, run_fields(key, head), head.conflicted and call('HGETALL', key .. ':disputes') or false}
 end)
 
--- read_completed: reads runs in order, for as long as they are small and have completed plainly.
+-- read_settled: reads runs in order, for as long as they are small and have settled.
 --
 -- In:  run ids.
--- Out: the time, then each run's fields.
-transition('read_completed', function(args)
-  local reply, size = {NOW}, 0
+-- Out: the time; 1 if it stopped at a run that has not ended; then each run's fields.
+transition('read_settled', function(args)
+  local reply, size = {NOW, 0}, 0
   for i = 2, #args do
     local key = P .. 'run:' .. args[i]
     local packed = call('HGET', key, 'head')
     local head = packed and unpack_record(packed)
-    if not head or head.status ~= 'COMPLETED' or head.conflicted then break end
+    if head and not head.ended then reply[2] = 1 end
+    if not head or not head.settled or head.conflicted then break end
     size = size + head.bytes + 100 * wiring(head.plan).size
     if size > INLINE_BYTES then break end
-    reply[i] = call('HGETALL', key)
+    reply[i + 1] = call('HGETALL', key)
   end
   return reply
 end)

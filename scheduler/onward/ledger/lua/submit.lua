@@ -24,6 +24,9 @@ transition('submit', function(args)
       options.key = args[i + 1] ~= '' and args[i + 1] or nil
       if options.key then call('SET', submit_key(plan, options.key), id .. ' ' .. args[i + 2]) end
       create_run(id, plan, digest, args[i + 3], options)
+    else
+      -- WAIT covers only a connection's own writes, and the first copy may not have reached a replica.
+      call('HSET', P .. 'config', 'format', FORMAT)
     end
   end
   flush()
