@@ -24,6 +24,8 @@ from onward.runtime.flight import Flight
 
 logger = logging.getLogger("onward")
 
+AFTERMATH_SECONDS = 60  # for checking a value or classifying an error, which runs users' code too
+
 
 class Engine:
     """The prefork pool's engine. Sync handlers have the main thread, where a signal can interrupt them."""
@@ -136,12 +138,12 @@ class Engine:
             finally:
                 self._interruptible = None
         except BaseException as error:
-            slot.timeout_at = slot.kill_at = 0
+            slot.timeout_at, slot.kill_at = 0, slot.kill_at + AFTERMATH_SECONDS
             settlement = attempt.raised(error)
         else:
-            slot.timeout_at = slot.kill_at = 0
+            slot.timeout_at, slot.kill_at = 0, slot.kill_at + AFTERMATH_SECONDS
             settlement = attempt.returned(value)
-        slot.executing = 0
+        slot.executing = slot.kill_at = 0
         self._landed(attempt, settlement)
 
     def _call(self, attempt: Attempt) -> Any:
