@@ -1,15 +1,18 @@
 """How a nested step starts, reads and rolls back its child runs."""
 
 import hashlib
+import time
 
 from onward.coordinator import gate
+from onward.coordinator.decision import Decision
 from onward.coordinator.state import Unit
 from onward.flows.errors import NOTHING, FinalError, ReplayError
 from onward.flows.flow import Graph
-from onward.flows.nesting import Child, Suspend
+from onward.flows.nesting import Child, Started, Suspend
 from onward.flows.plan import UNDO
 from onward.flows.statuses import RunStatus, StepStatus
 from onward.ledger import holds, runs
+from onward.ledger.records import unpack_unit
 from onward.runtime import decisions
 from onward.runtime.host import Host
 from onward.runtime.outcomes import outcome_of
@@ -27,28 +30,52 @@ class RunNest:
         self._host, self._work = host, work
         self.resumed = bool(work.unit.children)
         self.life = work.unit.version
+        self.failures = work.unit.tries
+        self.deadline = work.head.deadline / 1000 or None
+        self._began = time.monotonic()
         self._statuses: set[RunStatus] = set()
         self._untrusted = False
         self._gaps: list[str] = []
 
+    @property
+    def now(self) -> float:
+        return self._work.unit.started / 1000 + time.monotonic() - self._began
+
+    def is_wanted(self) -> bool:
+        work = self._work
+        if work.head.cancelled or work.head.overdue or (self.deadline and self.now >= self.deadline):
+            return False
+        if work.item is None:
+            return not work.unit.halted
+        (owner,) = runs.read_fields(self._host.ledger, work.run_id, [f"s:{work.step}"])
+        return not unpack_unit(owner).halted
+
     def memo(self) -> bytes | None:
         return runs.read_memo(self._host.ledger, self._work.ref)
 
-    def start(self, name: str, graph: Graph, data: bytes, *, replay: bool = True) -> str:
+    def start(self, name: str, graph: Graph, data: bytes, *, replays: int | None = None) -> Started:
         host, run_id = self._host, child_id(self._work.ref, name)
-        if not holds.spawn(host.ledger, self._work, run_id, graph.compile(), data) and replay:
-            earlier = runs.read_run(host.ledger, run_id)
-            changed = None if earlier.field("input") == data else data
-            plan = decisions.todays_plan(host, graph.name)
-            try:
-                decisions.intervene(
-                    host,
-                    run_id,
-                    lambda run: run.head.settled and decisions.replay(run, plan, data=changed, by="its parent"),
-                )
-            except ReplayError as error:
-                raise FinalError(str(error)) from None
-        return run_id
+        if holds.spawn(host.ledger, self._work, run_id, graph.compile(), data):
+            return Started(run_id, 0)
+        earlier = runs.read_run(host.ledger, run_id)
+        changed = None if earlier.field("input") == data else data
+        count = earlier.head.replays
+
+        def replay(child: Decision) -> bool:
+            nonlocal count
+            head = child.head
+            before = count = head.replays
+            if head.settled and (changed or head.cancelled or count == replays):
+                decisions.replay(child, decisions.todays_plan(host, graph.name), data=changed, by="its parent")
+                head.deadline = min(filter(None, (head.deadline, self._work.head.deadline)), default=0)
+                count = head.replays
+            return count > before
+
+        try:
+            decisions.intervene(host, run_id, replay)
+        except ReplayError as error:
+            raise FinalError(str(error)) from None
+        return Started(run_id, count)
 
     def child(self, name: str, graph: Graph) -> Child:
         snapshot = runs.read_run(self._host.ledger, child_id(self._work.ref, name))
@@ -56,11 +83,13 @@ class RunNest:
         blockers, unit = gate.blockers(run), run.units[result]
         if blockers or run.head.cancelled or not unit.has_value:
             cause = next((run.units[name].error for name in blockers if name in run.units), unit.error)
-            outcome = outcome_of(Unit(status=StepStatus.FAILED_FINAL, error=cause), NOTHING)
+            data, outcome = None, outcome_of(Unit(status=StepStatus.FAILED_FINAL, error=cause), NOTHING)
         else:
             assert graph.result_node
-            outcome = outcome_of(unit, graph.result_node.codec.decode(snapshot.field(f"v:{result}")))
-        return Child(snapshot.id, run.head.status, outcome, gate.gaps(run), blockers)
+            data = snapshot.field(f"v:{result}")
+            outcome = outcome_of(unit, graph.result_node.codec.decode(data))
+            outcome.trusted = outcome.trusted and not run.disputes
+        return Child(snapshot.id, run.head.status, outcome, gate.gaps(run), blockers, data)
 
     def inherit(self, child: Child) -> None:
         self._statuses.add(child.status)
@@ -76,12 +105,12 @@ class RunNest:
         host, work = self._host, self._work
         is_item = work.item is not None
         children = [child_id(work.ref)] if is_item else runs.read_children(host.ledger, work.run_id, work.step)
-        for run_id in children:
+        # A later child may build on an earlier one, so they are taken back one by one, the latest first.
+        for run_id in reversed(children):
             decisions.cancel(host, run_id, force=True)
-        heads = {run_id: runs.read_run(host.ledger, run_id).head for run_id in children}
-        if busy := [run_id for run_id, head in heads.items() if not head.settled]:
-            raise Suspend(busy)
-        for run_id, head in heads.items():
+            head = runs.read_run(host.ledger, run_id).head
+            if not head.settled:
+                raise Suspend([run_id])
             if any(topic.endswith(f":{UNDO}") for topic in head.letters):
                 raise FinalError(f"an undo of the child run {run_id} gave up; replay its dead letter first")
 

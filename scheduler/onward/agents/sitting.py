@@ -1,0 +1,196 @@
+"""One call of a supervisor step: catch up with the stored rounds, then ask the decider or end."""
+
+import hashlib
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic_core import to_json, to_jsonable_python
+
+from onward.agents.checks import SLACK, Review
+from onward.agents.mandate import Mandate, Role
+from onward.agents.messages import Assignment, Check, Ending, Result, State, Supervision
+from onward.agents.minutes import Minutes, Order, Round
+from onward.flows.context import context
+from onward.flows.errors import FinalError
+from onward.flows.nesting import Child, Suspend
+from onward.flows.outcomes import Outcome
+from onward.flows.secrets import secrets_in
+
+MAX_SHOWN = 4000  # bytes of one result in a state
+
+_ANY: TypeAdapter[Any] = TypeAdapter(Any)
+
+
+class Sitting:
+    """Each call starts from the minutes, so it does not matter how the call before it ended."""
+
+    def __init__(self, mandate: Mandate, arguments: Mapping[str, object]) -> None:
+        self._mandate, self._arguments = mandate, arguments
+        self._nest = nest = context().nest
+        self._present = {name: _unwrapped(value) for name, value in arguments.items() if _has_value(value)}
+        self._inputs = {name: _as_json(value) for name, value in self._present.items()}
+        self._digests = {name: _digest(to_json(value)) for name, value in self._inputs.items()}
+        memo = nest.memo()
+        self._minutes = Minutes.model_validate_json(memo) if memo else Minutes(life=0, began=0, rounds=[])
+        if self._minutes.life != nest.life:
+            self._minutes.renew(nest.life, nest.now)
+
+    def open(self) -> State | Supervision:
+        """The question for the decider, or the step's value. Raises `Suspend` while dispatches have to run."""
+        if not self._nest.is_wanted():
+            raise FinalError("the run no longer awaits this step")
+        for minute in self._minutes.rounds:
+            self._carry_out(minute)
+        ending = self._ending()
+        return self._close(ending) if ending else self._state
+
+    def record(self, answer: object) -> Suspend:
+        """Check the decider's answer. What this gives stores it, and only a later call acts on it."""
+        minutes, left = self._minutes, self._seconds_left()
+        minute = Round(at=self._nest.now, basis=self._basis())
+        secrets = secrets_in(self._present)
+        standing = list(minutes.orders)
+        has_time = left is None or left > 0
+        Review(self._mandate, self._state, self._arguments, secrets, self._digests, standing, has_time).fill(
+            minute, answer
+        )
+        minutes.rounds.append(minute)
+        return Suspend(memo=minutes.stored())
+
+    def _carry_out(self, minute: Round) -> None:
+        for order in minute.orders:
+            order.outdated = not order.basis.items() <= self._digests.items()
+        orders = [order for order in minute.orders if not order.outdated]
+        if started := [self._launch(order) for order in orders if not order.launched]:
+            raise Suspend(started, memo=self._minutes.stored(), reason="waits for its dispatches")
+        for order in orders:
+            if order.result is None:
+                child = self._child(order)
+                order.result = _shortened(self._result(order, child))
+                order.digest = None if child.data is None else _digest(child.data)
+            if order.digest:
+                self._digests[order.id] = order.digest
+
+    def _launch(self, order: Order) -> str:
+        dispatch, graph = order.dispatch, self._role(order).graph
+        inputs = {name: self._input(name) for name in dispatch.inputs}
+        assignment = Assignment(goal=dispatch.goal, reason=dispatch.reason, budget=dispatch.budget, inputs=inputs)
+        run_id, order.replays = self._nest.start(order.id, graph, graph.encode_input(assignment), replays=order.replays)
+        order.run_id, order.launched = run_id, True
+        return run_id
+
+    def _input(self, name: str) -> Any:
+        if name in self._inputs:
+            return self._inputs[name]
+        order = next(order for order in self._minutes.orders if order.id == name)
+        return self._result(order, self._child(order)).value
+
+    def _role(self, order: Order) -> Role:
+        if role := self._mandate.roles.get(order.dispatch.role):
+            return role
+        raise FinalError(f"dispatch {order.id} went to {order.dispatch.role}, which is no longer among the roles")
+
+    def _child(self, order: Order) -> Child:
+        return self._nest.child(order.id, self._role(order).graph)
+
+    def _result(self, order: Order, child: Child) -> Result:
+        return Result(
+            id=order.id,
+            role=order.dispatch.role,
+            goal=order.dispatch.goal,
+            status=child.status,
+            trusted=child.outcome.trusted,
+            value=None if child.data is None else self._role(order).shown(child.data),
+            error=child.ending if child.data is None else None,
+        )
+
+    def _basis(self) -> str:
+        """Changes with the step's inputs, and when a result becomes outdated. Only then is a stop reopened."""
+        outdated = [order.id for minute in self._minutes.rounds for order in minute.orders if order.outdated]
+        return _digest(to_json([{name: self._digests[name] for name in self._inputs}, outdated]))
+
+    def _ending(self) -> Ending | None:
+        mandate, rounds = self._mandate, self._minutes.rounds
+        if rounds and rounds[-1].stopped and rounds[-1].basis == self._basis():
+            return Ending.STOPPED
+        # With nothing left to spend the decider is still asked, since it may need nothing more.
+        if rounds and any(refusal.check is Check.BUDGET for refusal in rounds[-1].refusals):
+            left = mandate.budget - self._minutes.spent
+            if left <= SLACK or all(left + SLACK < role.cost for role in mandate.roles.values()):
+                return Ending.OUT_OF_BUDGET
+        if self._seconds_left() == 0:
+            return Ending.OUT_OF_TIME
+        return Ending.OUT_OF_ROUNDS if len(rounds) >= mandate.max_rounds else None
+
+    def _seconds_left(self) -> float | None:
+        limit = self._mandate.time_limit
+        ends = [end for end in (self._nest.deadline, limit and self._minutes.began + limit) if end]
+        return max(0.0, min(ends) - self._nest.now) if ends else None
+
+    @cached_property
+    def _state(self) -> State:
+        mandate, minutes = self._mandate, self._minutes
+        return State(
+            round=len(minutes.rounds) + 1,
+            rounds_left=mandate.max_rounds - len(minutes.rounds) - 1,
+            budget_left=max(0, round(mandate.budget - minutes.spent, 12)),
+            seconds_left=self._seconds_left(),
+            roles=[role.offer for role in mandate.roles.values()],
+            inputs=list(self._digests),
+            results=[order.result for order in minutes.orders if order.result],
+            refusals=minutes.rounds[-1].refusals if minutes.rounds else [],
+        )
+
+    def _close(self, ending: Ending) -> Supervision:
+        minutes, nest = self._minutes, self._nest
+        if ending is not Ending.STOPPED:
+            nest.leave_gap(f"it ran {ending}")
+        elif missing := minutes.rounds[-1].missing:
+            nest.leave_gap(f"it stopped without: {missing}")
+        results = []
+        for order in minutes.orders:
+            child = self._child(order)
+            results.append(self._result(order, child))
+            if child.data is None:
+                nest.leave_gap(f"dispatch {order.id} to {order.dispatch.role} ended {child.status}")
+            else:
+                nest.inherit(child)
+        return Supervision(ending=ending, rounds=len(minutes.rounds), spent=minutes.spent, results=results)
+
+
+def _has_value(argument: object) -> bool:
+    return not isinstance(argument, Outcome) or argument.has_value
+
+
+def _unwrapped(argument: object) -> object:
+    """The value of an optional input, and of each gathered item that has one."""
+    if isinstance(argument, list) and argument and isinstance(argument[0], Outcome):
+        return [item.value for item in argument if item.has_value]
+    return argument.value if isinstance(argument, Outcome) else argument
+
+
+def _as_json(value: object) -> Any:
+    """Secrets come out masked, and equal values the same in every process."""
+    plain = _with_sorted_sets(_ANY.dump_python(value, round_trip=True))
+    return to_jsonable_python(plain, bytes_mode="base64", inf_nan_mode="null")
+
+
+def _with_sorted_sets(value: object) -> object:
+    if isinstance(value, dict):
+        return {name: _with_sorted_sets(part) for name, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_with_sorted_sets, value))
+    return sorted(map(_with_sorted_sets, value), key=repr) if isinstance(value, set | frozenset) else value
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.blake2b(data, digest_size=12).hexdigest()
+
+
+def _shortened(result: Result) -> Result:
+    text = to_json(result.value)
+    if len(text) <= MAX_SHOWN:
+        return result
+    return result.model_copy(update={"value": text[:MAX_SHOWN].decode(errors="ignore"), "cut": True})
