@@ -9,6 +9,7 @@ from onward.cli.exits import Exit, Stop
 from onward.cli.loading import Target
 from onward.cli.output import json_option
 from onward.client import doctor as checks
+from onward.flows.errors import OnwardError
 
 _LEVEL_STYLES = {"ok": "green", "warning": "yellow", "error": "bold red"}
 
@@ -37,9 +38,8 @@ def health(as_json: bool) -> None:
     """Exit with 0 if this machine has a worker, and each of its workers is consuming or draining; else with 1."""
     try:
         finding = checks.health(Target.given().app())
-    except Stop as error:
-        error.exit_code = Exit.FAILED  # type: ignore[misc]  # a container's health check knows only 0 and 1
-        raise
+    except (Stop, OnwardError) as error:  # a container's health check knows only 0 and 1
+        finding = checks.Finding("health", "error", str(error))
     output.answer(as_json, finding, f"{finding.level}: {finding.message}")
     if finding.level == "error":
         sys.exit(Exit.FAILED)

@@ -86,7 +86,8 @@ def _import_app(path: str) -> App:
         sys.path.insert(0, os.getcwd())
     with _importing([module_name], "-A or ONWARD_APP names"):
         module = importlib.import_module(module_name)
-    apps = {name: value for name, value in vars(module).items() if isinstance(value, App)}
+    # `isinstance` would wake lazy proxies, such as Django's settings.
+    apps = {name: value for name, value in vars(module).items() if issubclass(type(value), App)}
     if not attribute and len(set(apps.values())) == 1:
         return next(iter(apps.values()))
     if (app := apps.get(attribute or "app")) is None:

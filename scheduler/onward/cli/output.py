@@ -24,7 +24,7 @@ limit_option = click.option(
 )
 
 _PIPE_WIDTH = 10_000
-_LEAST_WRAPPED = 24
+_LEAST_WRAPPED = 28
 _GAP = 2
 _COLOURS = {
     "green": "COMPLETED SUCCESS",
@@ -110,7 +110,7 @@ def duration(seconds: float | None) -> str:
     for size, unit in ((86400, "d"), (3600, "h"), (60, "min"), (1, "s")):
         if seconds >= size:
             return f"{seconds / size:.1f} {unit}" if seconds < 10 * size else f"{seconds / size:.0f} {unit}"
-    return f"{seconds * 1000:.0f} ms"
+    return "<1 ms" if seconds < 0.001 else f"{seconds * 1000:.0f} ms"
 
 
 def ago(at: datetime | None) -> str:
@@ -118,7 +118,7 @@ def ago(at: datetime | None) -> str:
     if at is None:
         return ""
     past = (datetime.now(at.tzinfo) - at).total_seconds()
-    distance = duration(max(1, abs(past)))
+    distance = f"{abs(past):.0f} s" if abs(past) < 10 else duration(abs(past))
     return f"in {distance}" if past < -1 else f"{distance} ago"
 
 
@@ -135,20 +135,29 @@ def count(number: int, noun: str) -> str:
 
 
 def table(
-    header: Sequence[str], rows: Iterable[Sequence[Cell]], *, loose: Collection[str] = (), spare: Sequence[str] = ()
+    header: Sequence[str],
+    rows: Iterable[Sequence[Cell]],
+    *,
+    loose: Collection[str] = (),
+    spare: Sequence[str] = (),
+    cut: str = "",
 ) -> Table:
-    """Where room is short, the `loose` columns wrap and the `spare` ones go, in that order. Ids stay whole.
+    """Where room is short, the `spare` columns go, the `loose` ones wrap and `cut` is cut. Ids stay whole.
 
     A column with nothing in it is left out.
     """
     columns = dict(zip(header, zip(*rows, strict=True), strict=False))
     texts = {name: list(map(text, cells)) for name, cells in columns.items() if any(map(_is_filled, cells))}
     widths = {name: max(len(name), *(cell.cell_len for cell in cells)) for name, cells in texts.items()}
-    least = {name: min(width, _LEAST_WRAPPED) if name in loose else width for name, width in widths.items()}
+    least = {name: min(width, _LEAST_WRAPPED) if name in (*loose, cut) else width for name, width in widths.items()}
     room = console().width
     for name in spare:
         if sum(least[kept] + _GAP for kept in texts) - _GAP > room:
             texts.pop(name, None)
+    if cut in texts:
+        left = max(least[cut], room - sum(widths[kept] + _GAP for kept in texts if kept != cut))
+        for cell in texts[cut]:
+            cell.truncate(left, overflow="ellipsis")
     laid_out = Table(box=None, pad_edge=False, header_style="bold")
     for name in texts:
         numbers = any(isinstance(cell, int | float) for cell in columns[name])

@@ -96,11 +96,11 @@ def _matrix(matrix: "Matrix") -> Iterator[RenderableType]:
             output.status(case.status),
             ", ".join(case.gaps),
             ", ".join(case.blocked),
-            output.clipped(case.result or "", 60),
+            output.clipped(case.result or "", 200),
         )
         for case in matrix.cases
     ]
     header = ("Case", "Status", "Gaps", "Blocked", "Result")
-    yield output.table(header, rows, loose=("Case", "Gaps", "Blocked", "Result"))
+    yield output.table(header, rows, loose=("Case", "Gaps", "Blocked"), spare=("Result",), cut="Result")
     problems = [("Problem", output.text(problem, "red")) for problem in matrix.problems]
     yield output.facts(("Not called", ", ".join(matrix.stubbed)), *problems or [("Problems", output.text("none"))])

@@ -194,7 +194,8 @@ def replay(app: App, run: str, wish: ReplayWish, wait: bool, timeout: float | No
 def signal(app: App, run: str, name: str, value: str, as_json: bool) -> None:
     """Give a run a signal's value: JSON, @FILE or - for stdin. Exits with 1 if it came too late to count.
 
-    The name conflict:CLAIM rules on a conflict; its value is the artifact id that stands, as in '"a-17"'.
+    The name conflict:CLAIM rules on a conflict. Its value is the artifact id that stands, as in '"a-17"', or
+    '{"keep": true}', or new evidence.
     """
     counted = app.run(run).signal(name, inputs.read_value(value, "the value"))
     sentence = f"Signalled {name}." if counted else f"This did not count: {name} was settled already."
