@@ -91,6 +91,7 @@ class Cluster:
         os.environ[FOLDER_VARIABLE] = str(folder / "journal")
         self.env = os.environ | {"ONWARD_REDIS_URL": self.url, "ONWARD_APP": target, "PYTHONPATH": str(ROOT)} | (env or {})
         self.workers = []
+        self._url_before = app.host.url
         attach(app, self.url)
 
     @property
@@ -135,6 +136,7 @@ class Cluster:
             worker.kill()
         if self.owns_server:
             self.server.stop()
+        attach(self.app, self._url_before)
         if self._journal_before:
             os.environ[FOLDER_VARIABLE] = self._journal_before
 
