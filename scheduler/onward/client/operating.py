@@ -1,6 +1,7 @@
 """What a caller can do to a run besides waiting for it: replay, signal and rule."""
 
 import getpass
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,15 +27,19 @@ def operator(by: str | None) -> str:
         return ""
 
 
-def encode_input(plan: Plan, value: object) -> bytes:
-    """A run's input, checked against the stored schema. A job with one parameter also takes the bare value."""
-    label, schema = f"the input of {plan.name}", plan.schemas[""]
+def as_input(plan: Plan, value: object) -> object:
+    """A job's input as a mapping of its arguments. One with one parameter also takes the bare value."""
     if plan.parameters is None:
-        return encode_by_schema(schema, value, label)
+        return value
     if len(plan.parameters) == 1 and not (isinstance(value, Mapping) and value.keys() == {*plan.parameters}):
-        takes_none = value == {} and not schema.get("required")
-        value = value if takes_none else {plan.parameters[0]: value}
-    return encode_by_schema(schema, {} if value is None else value, label)
+        takes_none = value in (None, {}) and not plan.schemas[""].get("required")
+        return {} if takes_none else {plan.parameters[0]: value}
+    return {} if value is None else value
+
+
+def encode_input(plan: Plan, value: object) -> bytes:
+    """A run's input, checked against the stored schema."""
+    return encode_by_schema(plan.schemas[""], as_input(plan, value), f"the input of {plan.name}")
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,8 @@ class ReplayWish:
         plan = decisions.todays_plan(host, decision.plan.name) or decision.plan
         data = None if self.input is NOTHING else encode_input(plan, self.input)
         resolved = {name: _receipt(plan, name, value) for name, value in self.resolve.items()}
+        for name in resolved:
+            _check_item(host, decision, name)
         return decisions.replay(
             decision, plan, from_step=self.from_step, data=data, resolved=resolved, by=operator(self.by)
         )
@@ -70,25 +77,38 @@ def _receipt(plan: Plan, name: str, value: object) -> bytes | None:
     return None if value is NOTHING else encode_by_schema(plan.schemas[step.name], value, f"the value of {name}")
 
 
+def _check_item(host: Host, decision: Decision, name: str) -> None:
+    """`step[index]` must name an item whose write is uncertain."""
+    step_name, is_item, rest = name.partition("[")
+    if not is_item:
+        return
+    step, index = decision.plan.by_name.get(step_name), re.fullmatch(r"(0|[1-9][0-9]{0,8})\]", rest)
+    span = range(int(index[1]), int(index[1]) + 1) if index else range(0)
+    items = runs.read_items(host.ledger, decision.run.id, step, span) if step else ()
+    if not any(item.unit.unsure for item in items):
+        raise ReplayError(f"{name!r} is not an uncertain write of run {decision.run.id}; name an item by its index")
+
+
 def replay(host: Host, run_id: str, wish: ReplayWish, letter: str | None = None) -> list[str]:
     """Replay a run, then the runs above it. With `letter`, only while that letter is open."""
+    steps: list[str] = []
     parent = ""
 
-    def change(decision: Decision) -> list[str]:
-        nonlocal parent
-        head = decision.head
+    def change(decision: Decision) -> bool:
+        nonlocal parent, steps
+        head, before, steps = decision.head, decision.head.replays, []
         being_replayed = head.replays and not head.ended and wish.is_plain
         if being_replayed or (letter and letter not in head.letters.values()):
-            return []
-        parent = head.parent.partition("|")[0]
-        if parent and not runs.read_run(host.ledger, parent).head.settled:
-            raise ReplayError(f"run {run_id} is a child of {parent}, which has not settled; wait for that first")
-        return wish.apply(host, decision)
+            return False
+        parent = head.parent
+        if (above := parent.partition("|")[0]) and not runs.read_run(host.ledger, above).head.settled:
+            raise ReplayError(f"run {run_id} is a child of {above}, which has not settled; wait for that first")
+        steps = wish.apply(host, decision)
+        return head.replays > before
 
-    steps = decisions.intervene(host, run_id, change, dry_run=wish.dry_run)
-    if steps and parent and not wish.dry_run:
-        step = runs.read_run(host.ledger, run_id).head.parent.split("|")[1]
-        replay(host, parent, ReplayWish(from_step=step, by=wish.by))
+    if decisions.intervene(host, run_id, change, dry_run=wish.dry_run) and parent and not wish.dry_run:
+        above, step, *_ = parent.split("|")
+        replay(host, above, ReplayWish(from_step=step, by=wish.by))
     return steps
 
 

@@ -111,6 +111,8 @@ class LivePolicy:
             if target not in live:
                 raise
             paths = {key: [target] for key in keys or live[target]}  # a step that the code no longer has
+        if not paths:
+            raise PolicyError(f"{target} has no live settings")
         for key, found in paths.items():
             if not any(key in live.get(path, {}) for path in found):
                 raise PolicyError(f"{target} has no live setting {key!r}{nearest(key, live.get(found[0], ()))}")
@@ -184,9 +186,11 @@ class LivePolicy:
         if file.app not in (None, name := self._host.catalog.name):
             raise PolicyError(f"{file.path} is for the app {file.app!r}, and this is {name!r}")
         try:
-            return overrides.checked(self._known_plans(), file.layer)
+            layer = overrides.checked(plans := self._known_plans(), file.layer)
+            overrides.check_together(plans, Config(file=layer, live=self._host.follow_policy().config.live).overrides)
         except PolicyError as error:
             raise PolicyError(f"{file.path}: {error}") from None
+        return layer
 
     def _change(
         self,

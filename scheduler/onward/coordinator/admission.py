@@ -56,7 +56,8 @@ def admit(
 
 
 def _judge(step: StepPlan, edge: EdgePlan, source: Unit, is_item: bool) -> Verdict:
-    if edge.mode is Mode.EACH and step.upstream and not is_item and source.listed:
+    follows = edge.mode is Mode.EACH and step.upstream and not is_item
+    if follows and source.listed and source.status is not StepStatus.CANCELLED:
         return Verdict.GO  # each item is judged on its own
     if not source.closed:
         return Verdict.WAIT

@@ -34,7 +34,7 @@ def advance(decision: Decision) -> None:
     elif _rerun_outdated(decision):
         _advance_main_path(decision)
     write_letters(decision)
-    head.status = gate.status(run, plan.signals)
+    head.status = gate.status(run, plan)
     head.open = sum(not unit.closed for unit in run.units.values())
     at_work = any(unit.phase for unit in run.units.values()) or any(t.busy for t in run.tallies.values())
     head.settled = gate.main_path_done(run) and not at_work

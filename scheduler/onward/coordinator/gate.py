@@ -1,6 +1,7 @@
 """The gate: a run's status, gaps and blockers, from the states of its steps."""
 
 from onward.coordinator.state import Phase, RunState
+from onward.flows.plan import Plan, StepPlan
 from onward.flows.statuses import RunStatus, StepStatus
 
 _MISSING = frozenset(
@@ -52,15 +53,14 @@ def main_path_done(run: RunState) -> bool:
     return run.head.cancelled or not open_disputes(run) or bool(blockers(run))
 
 
-def status(run: RunState, signals: frozenset[str]) -> RunStatus:
+def status(run: RunState, plan: Plan) -> RunStatus:
     """The first status that fits."""
     units = run.units.values()
     if run.head.cancelled:
         return RunStatus.CANCELLED
     if not main_path_done(run):
-        at_work = any(unit.phase for name, unit in run.units.items() if name not in signals and not unit.closed)
-        asked = open_disputes(run) or any(run.units[name].phase is Phase.PARKED for name in signals)
-        if asked and not at_work:
+        under_way = [step for step in plan.steps if run.units[step.name].phase and not run.units[step.name].closed]
+        if (under_way or open_disputes(run)) and all(_asks(run, step) for step in under_way):
             return RunStatus.WAITING
         if run.head.ended:
             return RunStatus.COMPENSATING
@@ -77,3 +77,11 @@ def status(run: RunState, signals: frozenset[str]) -> RunStatus:
     if StepStatus.DEGRADED in statuses:
         return RunStatus.COMPLETED_WITH_DEGRADATION
     return RunStatus.COMPLETED
+
+
+def _asks(run: RunState, step: StepPlan) -> bool:
+    """Whether a step that is under way only waits for a person, itself or through its child runs."""
+    unit, tally = run.units[step.name], run.tallies.get(step.name)
+    if unit.phase is Phase.OPEN and tally and tally.asking:
+        return tally.asking in (tally.total - tally.closed, step.concurrency)
+    return unit.phase is Phase.PARKED and (step.is_signal or unit.asks)

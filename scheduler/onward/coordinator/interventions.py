@@ -41,9 +41,10 @@ def replay(decision: Decision, wish: Replay) -> list[str]:
     if wish.input is not None:
         decision.fields["input"] = wish.input
         chosen.update(step.name for step in plan.steps if _reads_input(plan, step))
+    chosen.update(_causes_of_distrust(decision))
     forced = set(chosen)
     resolved = _resolve_writes(decision, wish.resolved)
-    chosen.update(step.name for step in plan.steps if decision.unit(step).falls_short)
+    chosen.update(step.name for step in plan.steps if decision.unit(step).falls_short or decision.tally(step).undone)
     chosen.update(consumer.name for name in resolved for consumer in plan.consumers[name])
     chosen.update(dispute.step for dispute in run.disputes.values() if not dispute.kept)
     chosen.update(name for name in head.overdue if name in run.units)
@@ -65,6 +66,21 @@ def replay(decision: Decision, wish: Replay) -> list[str]:
     head.watched = head.watched or bool(plan.signals)
     head.deadline = run.now + int(plan.timeout * 1000) if plan.timeout else 0
     return [step.name for step in steps]
+
+
+def _causes_of_distrust(decision: Decision) -> set[str]:
+    """The fallbacks and repairs above an edge that takes only trust. Its step stays blocked until they run again."""
+    plan, units = decision.plan, decision.run.units
+    refused = {
+        source
+        for step in plan.steps
+        if units[step.name].status is StepStatus.BLOCKED
+        for edge in step.edges
+        for source in edge.sources
+        if edge.trusted and not units[source].trusted
+    }
+    second_best = (StepStatus.DEGRADED, StepStatus.COMPENSATED)
+    return {name for name in refused | plan.ancestors(refused) if units[name].status in second_best}
 
 
 def _check_quiet(decision: Decision) -> None:

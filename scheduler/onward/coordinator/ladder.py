@@ -40,6 +40,7 @@ def succeed(unit: Unit, value: bytes | None, *, untrusted: bool = False) -> Move
         return Move(replace(unit, status=status, phase=Phase.IDLE, undone=True, draft=""), "undone")
     if value is None:
         return Move(replace(unit, phase=Phase.IDLE), "cleaned up")
+    untrusted = untrusted or (unit.role == RECONCILE and unit.untrusted)
     done = replace(unit, phase=Phase.IDLE, role=role, draft="", unsure=False, alone=False, untrusted=untrusted)
     if role == COMPENSATE:
         done.status, done.version = StepStatus.COMPENSATED, unit.version + 1
@@ -208,8 +209,7 @@ def _give_up(spot: Spot, unit: Unit, failure: Failure) -> Move:
     stuck = replace(unit, phase=Phase.IDLE, stuck=failure)
     if unit.status is not StepStatus.COMPENSATING:
         return Move(stuck, "dead-lettered")
-    step = spot.step
-    if unit.draft == PARTIAL and step.on_final_failure != "abort" and not step.is_result:
+    if unit.draft == PARTIAL and spot.step.keeps_draft:
         stuck.status = StepStatus.SKIPPED
         return Move(stuck, "dead-lettered, the draft stands")
     return _said("dead-lettered", conclude(spot, stuck))

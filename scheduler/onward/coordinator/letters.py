@@ -7,8 +7,11 @@ from onward.coordinator.decision import Decision
 from onward.coordinator.halting import OUT_OF_TIME
 from onward.coordinator.state import Letter
 from onward.flows.outcomes import Failure
-from onward.flows.plan import COMPENSATE, UNDO
+from onward.flows.plan import COMPENSATE, UNDO, StepPlan
 from onward.flows.statuses import Kind
+
+_Debt = tuple[str, str, Failure, int]  # step, reason, error and number of items
+_UNTRUSTED = Failure(Kind.FINAL, "Untrusted", "its value is not trusted, and a step needs it to be")
 
 
 def topic(step: str, reason: str) -> str:
@@ -33,33 +36,42 @@ def write_letters(decision: Decision) -> None:
     head.lettered = tuple(written)
 
 
-def _owed(decision: Decision) -> Iterator[tuple[str, str, Failure, int]]:
+def _owed(decision: Decision) -> Iterator[_Debt]:
     run = decision.run
     done = gate.main_path_done(run)
-    causes = gate.blockers(run) if done and not run.head.cancelled else []
     for step in decision.plan.steps:
         unit, tally = decision.unit(step), decision.tally(step)
-        if unit.stuck and not step.is_map:
-            yield step.name, unit.role, unit.stuck, 0
-        if unit.stuck and step.is_map:
-            yield step.name, UNDO, unit.stuck, tally.undo_failed
+        if unit.stuck:
+            yield step.name, UNDO if step.is_map else unit.role, unit.stuck, tally.undo_failed
         if tally.compensation_failed and tally.stuck and unit.closed and not tally.busy:
             yield step.name, COMPENSATE, tally.stuck, tally.compensation_failed
         if done and unit.unsure and unit.error:
             yield step.name, "uncertain", unit.error, tally.unsure
-    for name in causes:
-        if dispute := run.disputes.get(name.removeprefix("conflict:")) if ":" in name else None:
-            yield dispute.step, "conflict", Failure(Kind.TIMEOUT, "Conflict", f"nobody settled the {name}"), 0
-        elif name in run.head.overdue[1:] or name not in run.units:
-            continue  # one letter is enough for a run that ran out of time
-        elif name in run.head.overdue:
-            yield name, "timeout", OUT_OF_TIME, 0
-        elif not (run.units[name].stuck and run.units[name].role == COMPENSATE and decision.plan.by_name[name].repairs):
-            untrusted = Failure(Kind.FINAL, "Untrusted", "its value is not trusted, and a step needs it to be")
-            tally = decision.tally(decision.plan.by_name[name])
-            yield name, "failed", run.units[name].error or untrusted, tally.total - tally.ok
     if done and not run.head.cancelled:
+        yield from _for_blockers(decision)
         for name, tally in run.tallies.items():
-            lost = tally.faults - (tally.compensation_failed if decision.plan.by_name[name].repairs else 0)
+            lost = tally.faults - _unrepaired(decision, decision.plan.by_name[name])
             if lost > 0 and tally.error and run.units[name].listed:
                 yield name, "items", tally.error, lost
+
+
+def _for_blockers(decision: Decision) -> Iterator[_Debt]:
+    run, overdue = decision.run, decision.head.overdue
+    for name in gate.blockers(run):
+        if name not in run.units:
+            if dispute := run.disputes.get(name.removeprefix("conflict:")):
+                yield dispute.step, "conflict", Failure(Kind.TIMEOUT, "Conflict", f"nobody settled the {name}"), 0
+        elif name in overdue[:1]:  # one letter is enough for a run that ran out of time
+            yield name, "timeout", OUT_OF_TIME, 0
+        elif name not in overdue:
+            step = decision.plan.by_name[name]
+            tally, unrepaired = decision.tally(step), _unrepaired(decision, step)
+            if not unrepaired or tally.faults > unrepaired:
+                yield name, "failed", decision.unit(step).error or _UNTRUSTED, tally.total - tally.ok
+
+
+def _unrepaired(decision: Decision, step: StepPlan) -> int:
+    """How many of the step's failures are covered by its compensator's letter."""
+    unit = decision.unit(step)
+    own = unit.stuck is not None and unit.role == COMPENSATE
+    return decision.tally(step).compensation_failed + own if step.repairs else 0

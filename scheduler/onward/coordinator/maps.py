@@ -47,9 +47,10 @@ def sum_up(step: StepPlan, unit: Unit, tally: Tally, cut: Failure | None = None)
         ended.status = StepStatus.COMPENSATED if tally.repaired else plain
         if lost or tally.gaps:
             ended.gap = f"{lost + tally.gaps} of {tally.total} items have gaps"
+    elif draft and step.keeps_draft:
+        ended.status, ended.draft = StepStatus.SKIPPED, draft
     else:
         ended = conclude(Spot(step), ended, StepStatus.CANCELLED if cut else None).unit
-        ended.draft = "" if ended.aborted else draft
         if step.upstream and tally.blocked == lost:
             ended.causes = (step.upstream,)
     return Move(ended)

@@ -6,19 +6,13 @@ from typing import Any, TypeAlias
 from msgspec.structs import replace
 
 from onward.flows.errors import DefinitionError, PolicyError
-from onward.flows.names import checked_name, nearest, seconds, whole
+from onward.flows.names import checked_name, nearest, seconds, switch, whole
 from onward.flows.plan import RUN, HandlerPlan, Plan, StepPlan, with_final_actions
 from onward.flows.policy import per_second
 from onward.flows.timing import allowance, check_order
 
 Overrides: TypeAlias = Mapping[str, Mapping[str, Any]]
 """Settings by "flow" or "flow.step"."""
-
-
-def _switch(value: object, what: str) -> bool:
-    if not isinstance(value, bool):
-        raise DefinitionError(f"{what} is {value!r}: give true or false")
-    return value
 
 
 def _final_action(value: object, what: str) -> object:
@@ -41,11 +35,11 @@ _HANDLER: dict[str, Check] = {
     "backoff": lambda value, what: seconds(value, what, zero=True),
     "max_backoff": lambda value, what: seconds(value, what, zero=True),
 }
-_FLOW: dict[str, Check] = {"timeout": seconds, "fail_fast": _switch}
+_FLOW: dict[str, Check] = {"timeout": seconds, "fail_fast": switch}
 _STEP: dict[str, Check] = {
     "on_final_failure": _final_action,
-    "fallback": _switch,
-    "compensation": _switch,
+    "fallback": switch,
+    "compensation": switch,
     "deadline": seconds,
     "concurrency": lambda value, what: whole(value, what, least=1),
     "rate": _rate,
@@ -145,6 +139,8 @@ def under(plan: Plan, overrides: Overrides) -> Plan:
     if not any(target.partition(".")[0] == plan.name for target in overrides):
         return plan
     steps = tuple(_step_under(step, overrides.get(f"{plan.name}.{step.name}", {})) for step in plan.steps)
+    # A drill tries a fallback even while policy has it switched off.
+    steps = tuple(replace(step, use_fallback=True) if step.name == plan.drill else step for step in steps)
     own = {key: value for key, value in overrides.get(plan.name, {}).items() if key in _FLOW}
     changed = with_final_actions(replace(plan, steps=steps, **own))
     changed.digest = plan.digest  # it is still the same version of the flow

@@ -50,8 +50,11 @@ def reset(decision: Decision, steps: Iterable[StepPlan], *, keep_values: bool = 
         move = afresh(step, decision.unit(step), keep_value=keep_values)
         move.unit.refresh = keep_values and step.is_map
         decision.move(step, move)
+        inputs = decision.inputs(step)
         # Should it end without reading them, it must not look outdated for ever.
-        move.unit.read = versions(decision.inputs(step))
+        move.unit.read = versions(inputs)
+        # A write that its reconciler finds was made on the old inputs.
+        move.unit.untrusted = move.unit.unsure and not all(source.closed for source in inputs.values())
     for claim, dispute in list(decision.run.disputes.items()):
         if dispute.step in names:
             decision.disputes[claim] = None

@@ -72,6 +72,7 @@ class Unit(Struct, omit_defaults=True):
     error: Failure | None = None
     halted: bool = False  # nobody awaits it, but it may not be cut short
     children: tuple[str, ...] = ()
+    asks: bool = False  # parked on child runs that all wait for a person
     spawned: bool = False
 
     # How it ended.
@@ -135,6 +136,7 @@ class Tally(Struct, omit_defaults=True):
     busy: int = 0  # may not be cut short
     unsure: int = 0
     spawned: int = 0
+    asking: int = 0
     undone: int = 0
     undo_failed: int = 0
     compensation_failed: int = 0

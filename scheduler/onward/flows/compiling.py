@@ -47,10 +47,19 @@ def compile_plan(graph: "Graph") -> Plan:
         for _, _, edge in _edges(node):
             for source in edge.sources:
                 readers[source.name].add(edge.mode)
+    for node in graph.nodes.values():
+        if node.is_signal and not readers[node.name]:
+            raise DefinitionError(f"no step reads the signal {node.label}; give one needs({node.name})")
+    ordered = _in_dependency_order(graph)
+    min_ok: dict[str, float] = {}
+    for node in reversed(ordered):
+        min_ok[node.name] = _min_ok(node, readers[node.name], followed_whole=node.name in min_ok)
+        if node.upstream and min_ok[node.name] == 1:
+            min_ok[node.upstream.name] = 1
     plan = with_final_actions(
         Plan(
             name=graph.name,
-            steps=tuple(_plan_step(node, readers[node.name]) for node in _in_dependency_order(graph)),
+            steps=tuple(_plan_step(node, min_ok[node.name]) for node in ordered),
             result=result.name,
             input_type=graph.input_codec.type_name,
             schemas=_schemas(graph),
@@ -113,25 +122,29 @@ def _check_node(node: Node) -> None:
             )
         for offered in _offered(handler, edge):
             _check_type(handler.label, f"parameter {name!r} gets", offered, handler.hints.get(name, Any))
-    if node.is_map and node.key and node.each and node.each.is_map:
-        raise DefinitionError(f"{node.label} takes its items' keys from {node.each.name}; set key= there")
-    if node.is_map and node.each and node.each.is_map:
-        for handler, name, edge in _edges(node):
-            if edge.mode is not Mode.EACH and node.each in edge.sources:
-                raise DefinitionError(
-                    f"{handler.label} follows {node.each.name} item by item, so {name!r} cannot read all of it too; "
-                    f"read it through a step in between"
-                )
+    if node.upstream:
+        _check_follower(node, node.upstream)
     if node.is_signal and any(edge.sources for _, _, edge in _edges(node)):
         raise DefinitionError(f"{node.label} is a signal, so its handlers can read only {node.graph.name}.input")
     if node.deadline and not any(edge.sources for _, _, edge in _edges(node)):
         raise DefinitionError(f"{node.label} has a deadline and no branches to wait for; use timeout=")
-    if node.nested and node.effect:
+    if node.children and node.effect:
         raise DefinitionError(f"{node.label} runs other flows; declare effect=True on the steps that write")
     if node.child_value and not node.child_value.job_fn:
         _check_type(node.label, "returns", primary.hints["return"], node.child_value.input_type, "its child's input")
     for role, handler in node.handlers.items():
         _check_handler(node, role, handler)
+
+
+def _check_follower(node: Node, upstream: Node) -> None:
+    if node.key:
+        raise DefinitionError(f"{node.label} takes its items' keys from {upstream.name}; set key= there")
+    for handler, name, edge in _edges(node):
+        if edge.mode is not Mode.EACH and upstream in edge.sources:
+            raise DefinitionError(
+                f"{handler.label} follows {upstream.name} item by item, so {name!r} cannot read all of it too; "
+                f"read it through a step in between"
+            )
 
 
 def _check_handler(node: Node, role: str, handler: Handler) -> None:
@@ -203,18 +216,15 @@ def _schemas(graph: "Graph") -> dict[str, dict[str, Any]]:
     return {"": graph.input_codec.schema(), **kept, **items}
 
 
-def _plan_step(node: Node, readers: set[Mode]) -> StepPlan:
-    if node.is_signal and not readers:
-        raise DefinitionError(f"no step reads the signal {node.label}; give one needs({node.name})")
+def _plan_step(node: Node, min_ok: float) -> StepPlan:
     below = [step for child in node.children for step in child.compile().steps]
     if UNDO not in node.handlers and any(UNDO in step.handlers for step in below):
         node.handlers[UNDO] = Handler(node.graph, undo_children, {}, queue="compensation", given=1)
     compensator = node.handlers.get(COMPENSATE)
     limit, breaker = node.limit, node.breaker
-    upstream = node.each if node.is_map and node.each and node.each.is_map else None
     first = node
-    while first.is_map and first.each and first.each.is_map:
-        first = first.each
+    while first.upstream:
+        first = first.upstream
     return StepPlan(
         name=node.name,
         type=node.codec.type_name,
@@ -235,8 +245,8 @@ def _plan_step(node: Node, readers: set[Mode]) -> StepPlan:
         child_writes=any(step.writes for step in below),
         is_map=node.is_map,
         concurrency=node.concurrency,
-        min_ok=_min_ok(node, readers) if node.is_map else 1.0,
-        upstream=upstream.name if upstream else None,
+        min_ok=min_ok,
+        upstream=node.upstream.name if node.upstream else None,
         keyed_by=first.name if first.key else None,
     )
 
@@ -248,10 +258,11 @@ def _default(node: Node) -> str | None:
         raise DefinitionError(f"{node.label}: the default does not fit the step's type: {error}") from None
 
 
-def _min_ok(node: Node, readers: set[Mode]) -> float:
+def _min_ok(node: Node, readers: set[Mode], *, followed_whole: bool) -> float:
+    """`followed_whole` says that the map after this one can lose no item."""
     read_whole = bool(readers - {Mode.GATHERED, Mode.EACH})
     if node.min_ok is None:
-        return 1.0 if read_whole or not readers else 0.0
+        return 1.0 if read_whole or followed_whole or not readers or not node.is_map else 0.0
     if node.min_ok < 1 and read_whole:
         raise DefinitionError(
             f"{node.label} may lose items (min_ok={node.min_ok}), so it cannot be read as a plain list; "

@@ -8,8 +8,8 @@ from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, cast, ove
 from onward.flows.arguments import Arguments
 from onward.flows.compiling import compile_plan
 from onward.flows.errors import NOTHING, DefinitionError, InputError
-from onward.flows.handlers import Edge, check_options
-from onward.flows.names import Duration, checked_name, optional_seconds, seconds
+from onward.flows.handlers import Edge, check_called, check_options
+from onward.flows.names import Duration, checked_name, optional_seconds, seconds, switch
 from onward.flows.nesting import child_handler
 from onward.flows.plan import MAX_STEPS, Mode, Plan
 from onward.flows.policy import FinalAction, FlowOptions, MapOptions, Retry, StepOptions
@@ -139,7 +139,7 @@ class Flow(Submittable[[In], Out], Generic[In, Out]):
         check_options(options, FlowOptions, label)
         graph.input_type = type(None) if input is None else input
         graph.output_type = type(None) if output is None else output
-        graph.fail_fast = options.get("fail_fast", False)
+        graph.fail_fast = switch(options.get("fail_fast", False), f"{label}: fail_fast")
         graph.timeout = optional_seconds(options.get("timeout"), f"{label}: timeout")
         patience = options.get("conflict_timeout", graph.conflict_timeout)
         graph.conflict_timeout = seconds(patience, f"{label}: conflict_timeout")
@@ -149,16 +149,19 @@ class Flow(Submittable[[In], Out], Generic[In, Out]):
         """The edge to the run's input, written as a parameter's default."""
         return cast(In, Edge(Mode.INPUT, self.graph))
 
-    def step(self, **options: Unpack[StepOptions]) -> StepDecorator:
+    def step(self, *misuse: None, **options: Unpack[StepOptions]) -> StepDecorator:
         """Declare a step."""
+        check_called(misuse, f"{self.name}.step")
         return cast(StepDecorator, lambda fn: self.graph.add(Step, fn, options))
 
-    def map(self, **options: Unpack[MapOptions]) -> MapDecorator:
+    def map(self, *misuse: None, **options: Unpack[MapOptions]) -> MapDecorator:
         """Declare a step that runs once for each item of its `each` parameter."""
+        check_called(misuse, f"{self.name}.map")
         return cast(MapDecorator, lambda fn: self.graph.add(Map, fn, options))
 
-    def result(self, **options: Unpack[StepOptions]) -> ResultDecorator[Out]:
+    def result(self, *misuse: None, **options: Unpack[StepOptions]) -> ResultDecorator[Out]:
         """Declare the step whose value is the run's."""
+        check_called(misuse, f"{self.name}.result")
 
         def decorate(fn: Callable[..., Any]) -> Node:
             if self.graph.result_node:

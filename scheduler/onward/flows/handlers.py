@@ -33,6 +33,12 @@ def check_options(options: typing.Mapping[str, object], allowed: type, label: st
         raise DefinitionError(f"{label}: there is no option {option!r}{nearest(option, allowed.__annotations__)}")
 
 
+def check_called(misuse: tuple[object, ...], decorator: str) -> None:
+    """Refuse a decorator that was given its function, or an option, by position."""
+    if misuse:
+        raise DefinitionError(f"write @{decorator}() with its parentheses, and its options by name")
+
+
 class Handler:
     """One function of a step. `given` leading parameters are filled by Onward, not by edges."""
 

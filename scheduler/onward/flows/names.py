@@ -47,6 +47,13 @@ def whole(number: object, what: str, *, least: int) -> int:
     return number
 
 
+def switch(value: object, what: str) -> bool:
+    """True or false, and nothing that merely counts as one."""
+    if not isinstance(value, bool):
+        raise DefinitionError(f"{what} is {value!r}: give true or false")
+    return value
+
+
 def nearest(word: str, known: Iterable[str]) -> str:
     """The end of an error message: the known word most like `word`."""
     closest = difflib.get_close_matches(word, list(known), n=1, cutoff=0)

@@ -119,6 +119,11 @@ class StepPlan(Struct, frozen=True, omit_defaults=True, dict=True):
         """Whether it changes the world, itself or through a child, and so takes no draft."""
         return self.effect or self.child_writes
 
+    @property
+    def keeps_draft(self) -> bool:
+        """Whether a partial value that was never repaired stands, as a gap, instead of failing the run."""
+        return self.on_final_failure != "abort" and not self.is_result
+
     @cached_property
     def fallbacks(self) -> tuple[str, ...]:
         """The roles of its fallbacks, in the order they are tried."""
@@ -213,7 +218,7 @@ def required_sources(step: StepPlan) -> set[str]:
         for edge in step.edges
         if edge.mode in (Mode.NEEDS, Mode.ONE_OF, Mode.EACH)
         for source in edge.sources
-        if source != step.upstream or edge.mode is not Mode.EACH
+        if source != step.upstream or step.min_ok == 1
     }
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol
 
 from onward.flows.compatibility import item_type
 from onward.flows.errors import NOTHING, DefinitionError, Nothing
-from onward.flows.handlers import Handler, check_options
-from onward.flows.names import optional_seconds, whole
+from onward.flows.handlers import Handler, check_called, check_options
+from onward.flows.names import optional_seconds, switch, whole
 from onward.flows.plan import COMPENSATE, FALLBACK, RECONCILE, RUN, UNDO, Mode
 from onward.flows.policy import Breaker, HandlerOptions, Limit, MapOptions
 from onward.flows.values import Codec
@@ -57,13 +57,15 @@ class Node:
         self.on_final_failure = options.get("on_final_failure")
         if self.on_final_failure not in (None, "skip", "abort"):
             raise DefinitionError(f"{label}: on_final_failure is {self.on_final_failure!r}; use 'skip' or 'abort'")
-        self.idempotent = options.get("idempotent", False)
-        self.effect = options.get("effect", False)
+        self.idempotent = switch(options.get("idempotent", False), f"{label}: idempotent")
+        self.effect = switch(options.get("effect", False), f"{label}: effect")
         self.limit = options.get("limit")
         self.breaker = options.get("breaker")
         if not isinstance(self.limit, Limit | None) or not isinstance(self.breaker, Breaker | None):
             raise DefinitionError(f"{label}: write limit=Limit(concurrency=5) and breaker=Breaker(failures=5)")
         self.key = options.get("key")
+        if self.key is not None and not callable(self.key):
+            raise DefinitionError(f"{label}: key is {self.key!r}; give a function, as in key=lambda shop: shop.id")
         self.concurrency = options.get("concurrency")
         if self.concurrency is not None:
             whole(self.concurrency, f"{label}: concurrency", least=1)
@@ -95,16 +97,22 @@ class Node:
         edge = next(edge for edge in self.handlers[RUN].edges.values() if edge.mode is Mode.EACH)
         return edge.sources[0] if edge.sources else None
 
+    @property
+    def upstream(self) -> "Node | None":
+        """The map that this map follows item by item."""
+        return self.each if self.is_map and self.each and self.each.is_map else None
+
     @cached_property
     def item_codec(self) -> Codec[Any]:
         """Carries one of the items that a map is given."""
-        if self.each and self.each.is_map:
-            return self.each.codec
+        if self.upstream:
+            return self.upstream.codec
         listed = self.each.value_type if self.each else self.graph.input_type
         return Codec(item_type(listed) or Any, f"an item of {self.label}")
 
-    def attach(self, role: str, queue: str, options: HandlerOptions) -> Any:
+    def attach(self, role: str, queue: str, options: HandlerOptions, misuse: tuple[None, ...] = ()) -> Any:
         """A decorator that makes a function this step's handler for `role`."""
+        check_called(misuse, f"{self.name}.{role}")
         check_options(options, HandlerOptions, f"{self.label}: {role}")
 
         def decorate(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -113,11 +121,11 @@ class Node:
             if role == FALLBACK:
                 slot = f"{FALLBACK}:{sum(name.startswith(FALLBACK) for name in self.handlers)}"
             elif role in self.handlers:
-                raise DefinitionError(f"{self.label} has a {role} handler already; merge the two into one")
+                raise DefinitionError(f"{self.label} has its {role} handler already; merge the two into one")
             handler = Handler(self.graph, fn, options, queue=queue, given=role == UNDO)
             handler.require_annotations()
             self.handlers[slot] = handler
-            self.effect = self.effect or (role in (UNDO, RECONCILE) and not self.nested)
+            self.effect = self.effect or (role in (UNDO, RECONCILE) and not self.children)
             return fn
 
         return decorate
@@ -126,21 +134,21 @@ class Node:
 class Ladder(Node, Generic[T]):
     """The rungs that a step with values of type `T` can declare."""
 
-    def fallback(self, **options: Unpack[HandlerOptions]) -> Returning[T]:
+    def fallback(self, *misuse: None, **options: Unpack[HandlerOptions]) -> Returning[T]:
         """Declare another way to the same value. Several are tried in order, on the `fallback` queue."""
-        return self.attach(FALLBACK, "fallback", options)  # type: ignore[no-any-return]
+        return self.attach(FALLBACK, "fallback", options, misuse)  # type: ignore[no-any-return]
 
-    def compensate(self, **options: Unpack[HandlerOptions]) -> Returning[T | None]:
+    def compensate(self, *misuse: None, **options: Unpack[HandlerOptions]) -> Returning[T | None]:
         """Declare a repair that runs without holding up the run. Annotated `-> None`, it only cleans up."""
-        return self.attach(COMPENSATE, "compensation", options)  # type: ignore[no-any-return]
+        return self.attach(COMPENSATE, "compensation", options, misuse)  # type: ignore[no-any-return]
 
-    def reconcile(self, **options: Unpack[HandlerOptions]) -> Returning[T | Nothing]:
+    def reconcile(self, *misuse: None, **options: Unpack[HandlerOptions]) -> Returning[T | Nothing]:
         """Declare how to look an uncertain write up by its idempotency key: its value, or `NOTHING`."""
-        return self.attach(RECONCILE, self.handlers[RUN].queue, options)  # type: ignore[no-any-return]
+        return self.attach(RECONCILE, self.handlers[RUN].queue, options, misuse)  # type: ignore[no-any-return]
 
-    def undo(self, **options: Unpack[HandlerOptions]) -> Undoing[T]:
+    def undo(self, *misuse: None, **options: Unpack[HandlerOptions]) -> Undoing[T]:
         """Declare how to take the write back when its run fails or is cancelled. It is given the value."""
-        return self.attach(UNDO, "compensation", options)  # type: ignore[no-any-return]
+        return self.attach(UNDO, "compensation", options, misuse)  # type: ignore[no-any-return]
 
 
 class Single(Ladder[T]):

@@ -146,5 +146,5 @@ class _Review:
         if not (wanted or outdated or unit.conflicted or owner.redo_all):
             return None
         move = afresh(step, unit, is_item=True)
-        move.unit.phase = Phase.STAGED
+        move.unit.phase, move.unit.untrusted = Phase.STAGED, unit.unsure and outdated
         return move

@@ -1,0 +1,150 @@
+"""Random graphs, policies and failures on a real worker: every run ends, and as the rules say.
+
+For a longer search, set RANDOM_FLOWS (how many) and RANDOM_SEED.
+"""
+
+import os
+import random
+import time
+from collections import Counter
+
+from onward import NOTHING, App
+from tests.behaviour.random_flows.building import build
+from tests.behaviour.random_flows.model import ANSWERED, forecast, status_by_table
+from tests.behaviour.random_flows.shapes import random_script, random_shape, value_of
+from tests.support.journal import entries, switch_on
+from tests.support.script import settle
+
+SEED = int(os.environ.get("RANDOM_SEED", 1))
+RUNS_PER_FLOW = 4
+
+app = App("random")
+shapes = [
+    random_shape(f"f{number}", random.Random(f"{SEED} {number}"))
+    for number in range(int(os.environ.get("RANDOM_FLOWS", 100)))
+]
+flows = {shape.name: build(app, shape) for shape in shapes}
+
+
+def units_of(report, step):
+    """A step's status and error by item, or under `None`."""
+    found = report.steps[step.name]
+    return dict(enumerate(found.items())) if step.over else {None: found}
+
+
+def is_uncertain(unit):
+    return unit.status == "FAILED_FINAL" and unit.error.kind == "uncertain"
+
+
+def standing_writes(run):
+    """How many of each step's or item's writes are in the world."""
+    undone = {entry["idempotency_key"] for entry in entries(run, "undone")}
+    applied = entries(run, "applied")
+    assert len({entry["idempotency_key"] for entry in applied}) == len(applied), "a key was applied twice"
+    return Counter((entry["step"], entry["key"]) for entry in applied if entry["idempotency_key"] not in undone)
+
+
+def check_table(shape, report, letters, cancelled):
+    steps = report.steps.values()
+    statuses = {step.status for step in steps}
+    statuses |= {unit.status for step in shape.steps for unit in units_of(report, step).values()}
+    assert not statuses & {"PENDING", "RUNNING", "FAILED_RETRYABLE", "COMPENSATING"}
+    if cancelled:
+        assert report.status == "CANCELLED"
+    elif "FAILED_FINAL" in {step.status for step in steps} or report.blockers:
+        assert (report.status, bool(report.blockers), bool(letters)) == ("FAILED", True, True)
+    else:
+        lacking = statuses & {"SKIPPED", "BLOCKED", "CANCELLED"}
+        assert report.status == status_by_table(statuses, report.gaps)
+        assert bool(lacking) == bool(report.gaps) or (shape.races and not lacking)
+        assert report.has_value or report.steps[shape.steps[-1].name].status == "NOT_TAKEN"
+        assert "UNDONE" not in statuses
+
+
+def check_forecast(shape, script, report):
+    expected = forecast(shape, script)
+    assert report.status == expected.status
+    if expected.status != "FAILED":
+        assert sorted(report.gaps) == expected.gaps
+        for name, end in expected.ends.items():
+            step = report.steps[name]
+            assert (name, step.status, step.trusted) == (name, end.status, end.trusted)
+            assert not step.has_value or (name, step.value) == (name, end.value)
+
+
+def check_writes(shape, run, report, letters):
+    standing = standing_writes(run)
+    all_undone = report.status in ("FAILED", "CANCELLED") and all(letter.reason != "undo" for letter in letters)
+    for step in (step for step in shape.steps if step.write):
+        for key, unit in units_of(report, step).items():
+            expected = (0, 1) if is_uncertain(unit) else (unit.status in ANSWERED,)
+            assert standing[step.name, key] in expected, (step.name, key)
+            assert not (all_undone and step.undo and unit.status in ANSWERED), (step.name, key)
+            assert not is_uncertain(unit) or (step.name, "uncertain") in {(one.step, one.reason) for one in letters}
+
+
+def check_undo_order(shape, run):
+    by_name, undone = {step.name: step for step in shape.steps}, [entry["step"] for entry in entries(run, "undone")]
+    for place, name in enumerate(undone):
+        assert not shape.above(by_name[name]).intersection(undone[:place])
+
+
+def heal_and_replay(shape, run, report):
+    """Replay with every fault gone, telling the truth about the writes that nothing can look up."""
+    switch_on(run, "healed")
+    standing = standing_writes(run)
+    resolve = {
+        step.name + ("" if key is None else f"[{key}]"): value_of(step, "run") if standing[step.name, key] else NOTHING
+        for step in shape.steps
+        for key, unit in units_of(report, step).items()
+        if step.write == "blind" and is_uncertain(unit)
+    }
+    run.replay(resolve=resolve)
+
+
+def may_stay_short(shape):
+    """A write that stands is not run again, so an edge that takes only trust may stay blocked below it."""
+    writes = {step.name for step in shape.steps if step.write}
+    return shape.races or any(
+        edge.mode == "trusted" and writes & shape.above(step) for step in shape.steps for edge in step.all_edges
+    )
+
+
+def test_every_run_ends_as_the_rules_say_and_a_replay_completes_it(cluster):
+    rng, cases, seen = random.Random(SEED), [], Counter()
+    for shape in shapes:
+        for step in (step for step in shape.steps if step.policy):
+            app.policy.set(f"{shape.name}.{step.name}", **step.policy)
+    for shape in shapes:
+        for script in [random_script(shape, rng) for _ in range(RUNS_PER_FLOW)]:
+            run = flows[shape.name].submit(script)
+            cancelled = rng.random() < 0.15 and not time.sleep(rng.random() / 100) and run.cancel()
+            cases.append((shape, script, run, cancelled))
+
+    def check_each(check):
+        reports = [settle(run) for _, _, run, _ in cases]
+        letters = app.dead_letters.list()
+        for (shape, script, run, cancelled), report in zip(cases, reports, strict=True):
+            try:
+                check(shape, script, run, cancelled, report, [one for one in letters if one.run_id == run.id])
+            except Exception as error:
+                error.add_note("\n".join(map(repr, [shape, script, report, *report.steps.values()])))
+                raise
+
+    def first_life(shape, script, run, cancelled, report, letters):
+        seen[report.status] += 1
+        check_table(shape, report, letters, cancelled)
+        if not cancelled and not shape.races:
+            check_forecast(shape, script, report)
+        check_writes(shape, run, report, letters)
+        check_undo_order(shape, run)
+        heal_and_replay(shape, run, report)
+
+    def second_life(shape, _script, run, _cancelled, report, letters):
+        check_table(shape, report, letters, cancelled=False)
+        check_writes(shape, run, report, letters)
+        assert may_stay_short(shape) or report.status.startswith("COMPLETED")
+
+    check_each(first_life)
+    check_each(second_life)
+    assert len(seen) == 6, seen
