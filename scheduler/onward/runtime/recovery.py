@@ -48,7 +48,7 @@ def recover(host: Host, worker: str, hold: str, loss: Loss) -> None:
         if not works:
             return
         news: list[dict[str, object]] = []
-        settlements = [_settle_lost(host, work, loss, crowd, now, news) for work in works]
+        settlements = [settle_lost(host, work, loss, crowd, now, news) for work in works]
         for run_id in holds.recover(host.ledger, hold, settlements):
             decide(host, run_id)
         fleet.publish(host.ledger, *events.event_message(host.ledger, news))
@@ -69,7 +69,8 @@ def spot_of(host: Host, work: Work, now: int) -> ladder.Spot:
     return ladder.Spot(step, work.item is not None, left, random.random())
 
 
-def _settle_lost(host: Host, work: Work, loss: Loss, crowd: int, now: int, news: list[dict[str, object]]) -> Settlement:
+def settle_lost(host: Host, work: Work, loss: Loss, crowd: int, now: int, news: list[dict[str, object]]) -> Settlement:
+    """The settlement of one attempt whose process is gone. Its events are added to `news`."""
     unit, spot = work.unit, spot_of(host, work, now)
     if unit.serial > loss.begun:
         return holds.settlement(work, ladder.unstart(unit))

@@ -76,16 +76,17 @@ class Worker:
         return 1 if self.keeper.start_failed else 0 if self._told_to_stop else worker.exitcode or 0
 
     def _quiet_celery(self) -> None:
-        """Drop advice about Celery's own options, which are not the user's to set, and exits that we caused."""
+        """An exit that this worker caused, and has explained, is no error."""
 
         def is_news(record: logging.LogRecord) -> bool:
             is_exit = record.msg == EXIT_MESSAGE and isinstance(record.args, tuple)
             return not (is_exit and self.keeper.expects_exit(record.args[1]))  # type: ignore[index,arg-type]
 
         logging.getLogger("multiprocessing").addFilter(is_news)
-        warnings.filterwarnings("ignore", category=CPendingDeprecationWarning)
 
     def _on_ready(self, **_: Any) -> None:
+        # Advice on Celery's own options, which are not the user's to set. Its log set-up undoes an earlier filter.
+        warnings.filterwarnings("ignore", category=CPendingDeprecationWarning)
         post, keeper = self.post, self.keeper
         pool = "async" if post.threads else "prefork"
         logger.info("worker %s is ready: %d x %s on %s", post.worker, keeper.processes, pool, ", ".join(keeper.queues))

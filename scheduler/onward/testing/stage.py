@@ -108,7 +108,7 @@ def _settlement(attempt: Attempt, forced: Forced | None, now: int) -> Settlement
         attempt.timed_out = True
         return attempt.raised(StepTimeout())
     if forced.crashes:
-        return recovery._settle_lost(attempt.host, attempt.work, recovery.Loss(recovery.Cause.CRASH), 1, now, [])
+        return recovery.settle_lost(attempt.host, attempt.work, recovery.Loss(recovery.Cause.CRASH), 1, now, [])
     try:
         value = forced.outcome()
     except BaseException as error:
