@@ -10,9 +10,11 @@ from onward.client.dead_letters import span_of
 from onward.client.describing import Describer, summaries
 from onward.client.report import Report, StepReport
 from onward.client.views import ItemPage, RunDetail, RunPage, RunSummary
+from onward.coordinator.state import Unit
 from onward.flows.errors import InputError, NotFoundError, NoValueError
 from onward.flows.names import nearest
-from onward.flows.statuses import RunStatus
+from onward.flows.plan import COMPENSATE, UNDO
+from onward.flows.statuses import RunStatus, StepStatus
 from onward.ledger import browsing
 from onward.ledger.submission import run_for_key
 
@@ -94,7 +96,12 @@ class Runs:
         if step is not None and ((found := _step(report, step)).plan.is_map or not found.has_value):
             raise NoValueError(f"step {step} has no single value{'; list its items' * found.plan.is_map}")
         stored = report.snapshot.field("input" if step is None else f"v:{step}")
-        return Describer(report).masked(report.snapshot.plan.schemas[step or ""], stored)
+        return Describer(report).masked(report.snapshot.plan.schemas.get(step or "", {}), stored)
+
+    def made_good(self, run: str | Report[Any]) -> dict[str, str]:
+        """What compensators and undos have done or are doing, by step: "repaired", "undone" and the like."""
+        state = self._report(run).snapshot.state
+        return {name: words for name, unit in state.units.items() if (words := _aftermath(unit))}
 
     def _report(self, run: str | Report[Any]) -> Report[Any]:
         return self._app.run(run).report() if isinstance(run, str) else run
@@ -112,6 +119,18 @@ class Runs:
         ids = [run_id for name in self._flows(flow) if (run_id := run_for_key(ledger, name, key))]
         found = [run for run in summaries(ledger, ids) if span[0] <= run.updated.timestamp() * 1000 <= span[1]]
         return sorted(found, key=lambda run: run.updated, reverse=True)
+
+
+def _aftermath(unit: Unit) -> str | None:
+    if unit.stuck:
+        return "undo failed" if unit.role == UNDO else "compensation failed"
+    if unit.undone or unit.status is StepStatus.UNDONE:
+        return "undone"
+    if unit.status is StepStatus.COMPENSATED:
+        return "repaired"
+    if unit.role == COMPENSATE:
+        return "being compensated" if unit.phase else "cleaned up"
+    return "being undone" if unit.role == UNDO else None
 
 
 def _step(report: Report[Any], name: str) -> StepReport:

@@ -13,6 +13,7 @@ from onward.flows.errors import InputError
 from onward.flows.plan import RUN, Mode
 from onward.flows.secrets import Schema, mask, scrub
 from onward.ledger import browsing, runs
+from onward.ledger.address import Address
 from onward.ledger.ledger import Ledger
 from onward.runtime.nest import child_id
 from onward.runtime.outcomes import key_of
@@ -46,14 +47,26 @@ def summaries(ledger: Ledger, ids: Sequence[str]) -> list[RunSummary]:
     return [summarise(ledger, run_id, head) for run_id, head in browsing.read_heads(ledger, ids).items()]
 
 
+def scrubbed(value: Any, address: Address) -> Any:
+    """Plain data without the passwords in its texts: Redis's own, and any in a URL."""
+    passwords = [text for text in (address.password, address.sentinel_password) if text]
+
+    def clean(part: Any) -> Any:
+        if isinstance(part, str):
+            return scrub(part, passwords)
+        if isinstance(part, dict):
+            return {clean(name): clean(inner) for name, inner in part.items()}
+        return type(part)(map(clean, part)) if isinstance(part, list | tuple) else part
+
+    return clean(value)
+
+
 class Describer:
     """Views of one report."""
 
     def __init__(self, report: Report[Any]) -> None:
         self._report, self._run_id = report, report.run_id
         self._ledger, self._plan = report.snapshot.ledger, report.snapshot.plan
-        address = self._ledger.address
-        self._passwords = [text for text in (address.password, address.sentinel_password) if text]
 
     def run(self, dead_letters: list[DeadLetter]) -> RunDetail:
         """The whole run."""
@@ -78,7 +91,9 @@ class Describer:
             value=views[plan.result].value if report.has_value else None,
             gaps=report.gaps,
             blockers=report.blockers,
-            conflicts=[replace(one, candidates=tuple(map(self.scrubbed, one.candidates))) for one in report.conflicts],
+            conflicts=[
+                replace(one, candidates=scrubbed(one.candidates, self._ledger.address)) for one in report.conflicts
+            ],
             dead_letters=dead_letters,
             notes=[NoteView(moment(note.at), note.action, note.by) for note in head.notes],
             steps=list(views.values()),
@@ -99,7 +114,7 @@ class Describer:
             worker=unit.worker or None,
             waiting=step.waiting,
             inputs=list(plan.edges),
-            value=None if plan.is_map else self.shown(self._plan.schemas[step.name], stored),
+            value=None if plan.is_map else self.shown(self._plan.schemas.get(step.name, {}), stored),
             draft=unit.draft or None,
             gap=unit.gap or None,
             error=step.error or (step.counts.error if plan.is_map else None),
@@ -146,7 +161,9 @@ class Describer:
             status=unit.status,
             uncertain=unit.unsure and unit.closed,
             input=self._argument(step, given),
-            value=self.shown(self._plan.schemas[step.name], stored.get(f"v:{index}")) if unit.has_value else None,
+            value=self.shown(self._plan.schemas.get(step.name, {}), stored.get(f"v:{index}"))
+            if unit.has_value
+            else None,
             error=next(logged, unit.error),
             history=history,
             child=child_id(f"{self._run_id}|{step.name}|{index}") if unit.spawned else None,
@@ -154,7 +171,7 @@ class Describer:
 
     def _argument(self, step: StepReport, given: bytes | int | None) -> Shown | None:
         sources = next((edge.sources for edge in step.plan.all_edges if edge.mode is Mode.EACH), ())
-        schema = self._plan.schemas[sources[0] if sources else ""]
+        schema = self._plan.schemas.get(sources[0] if sources else "", {})
         if step.plan.upstream or not isinstance(given, bytes):
             return self.shown(schema, given)
         # The schema is that of the whole list.
@@ -170,16 +187,8 @@ class Describer:
     def masked(self, schema: Schema, data: bytes) -> Any:
         """Stored JSON without its secret fields and passwords."""
         with contextlib.suppress(InputError):
-            return self.scrubbed(mask(schema, data))
+            return scrubbed(mask(schema, data), self._ledger.address)
         return "(what is stored here is not JSON)"
-
-    def scrubbed(self, value: Any) -> Any:
-        """Plain data without the passwords in its texts."""
-        if isinstance(value, str):
-            return scrub(value, self._passwords)
-        if isinstance(value, dict):
-            return {scrub(name, self._passwords): self.scrubbed(part) for name, part in value.items()}
-        return [self.scrubbed(part) for part in value] if isinstance(value, list) else value
 
 
 def _counts(tally: Tally) -> ItemCounts:

@@ -1,13 +1,11 @@
-"""An app at a glance: its flows and how they fare, its queues, workers, limits and breakers."""
+"""An app at a glance: its flows and how they fare, its queues and its workers."""
 
 import math
 from collections import Counter
 from dataclasses import dataclass
-from datetime import datetime
 from typing import TYPE_CHECKING
 
 from onward.client.policy import Setting
-from onward.client.report import moment
 from onward.flows.plan import FALLBACK, RUN, Plan
 from onward.flows.statuses import RunStatus
 from onward.ledger import browsing, fleet, stats
@@ -60,29 +58,6 @@ class QueueView:
     workers: list[str]
     processes: int
     paused: bool
-
-
-@dataclass(frozen=True)
-class LimitView:
-    """A limit, the steps that share it, and the attempts that hold it and wait for it."""
-
-    name: str
-    concurrency: int | None
-    rate: str | None
-    steps: list[str]
-    running: int
-    waiting: int
-
-
-@dataclass(frozen=True)
-class BreakerView:
-    """A step's breaker. `state` is "closed", "open", or "probing" once one attempt may go through."""
-
-    step: str
-    state: str
-    failures: int
-    threshold: int
-    probe_at: datetime | None
 
 
 class Overview:
@@ -153,37 +128,6 @@ class Overview:
     def paused(self) -> list[str]:
         """What is paused, as "queue:NAME", "flow:NAME" and "step:FLOW.STEP"."""
         return self._app.policy.paused()
-
-    def limits(self) -> list[LimitView]:
-        """Every limit that a step declares."""
-        declared = {
-            f"{plan.name}.{step.name}": step.limit
-            for plan in self.plans().values()
-            for step in plan.steps
-            if step.limit
-        }
-        by_name = {limit.name: limit for limit in declared.values()}
-        use = stats.limit_use(self._app.host.ledger, list(by_name))
-        return [
-            LimitView(
-                name, limit.concurrency, limit.rate, [p for p in declared if declared[p].name == name], *use[name]
-            )
-            for name, limit in sorted(by_name.items())
-        ]
-
-    def breakers(self) -> list[BreakerView]:
-        """Every breaker that a step declares."""
-        ledger = self._app.host.ledger
-        states, now, views = stats.breaker_states(ledger), fleet.server_time(ledger), []
-        for plan in self.plans().values():
-            for step in plan.steps:
-                if step.breaker:
-                    failures, due = states.get(path := f"{plan.name}.{step.name}", (0, 0))
-                    state = "closed" if not due else "open" if now < due else "probing"
-                    views.append(
-                        BreakerView(path, state, failures, step.breaker.failures, moment(due) if due else None)
-                    )
-        return views
 
     def stats(self) -> Stats:
         """The counters of attempts, ended runs and dead letters since the app first ran."""
