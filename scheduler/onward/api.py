@@ -38,6 +38,7 @@ from onward.flows.outcomes import Failure, Outcome
 from onward.flows.policy import Breaker, Limit, Retry
 from onward.flows.statuses import Kind, RunStatus, StepStatus
 from onward.flows.steps import Map, Signal, Step
+from onward.runtime.celery_steps import CeleryTask, celery_map, celery_step
 
 __all__ = [
     "NOTHING",
@@ -45,6 +46,7 @@ __all__ = [
     "AttemptRecord",
     "Breaker",
     "BreakerState",
+    "CeleryTask",
     "ConfigError",
     "Conflict",
     "Context",
@@ -87,6 +89,8 @@ __all__ = [
     "TransientError",
     "UnavailableError",
     "UncertainError",
+    "celery_map",
+    "celery_step",
     "context",
     "each",
     "gathered",

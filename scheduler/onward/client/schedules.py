@@ -100,12 +100,15 @@ class Schedules:
             self._app.job(name=DRILL_JOB)(self._start_drill)
 
     def read_file(self) -> None:
-        """As a worker starts: add the schedules of the file beside the policy file, if there is one."""
+        """As a worker starts: add the schedules of the file beside the policy file, unless it names another app."""
         path = (self._host.settings.policy_file or DEFAULT_FILE).with_name(FILE_NAME)
         if not path.exists():
             return
         try:
-            for name, table in tomllib.loads(path.read_text("utf-8-sig")).items():
+            document = tomllib.loads(path.read_text("utf-8-sig"))
+            if isinstance(document.get("app"), str) and document.pop("app") != self._app.name:
+                return
+            for name, table in document.items():
                 if not isinstance(table, dict):
                     raise DefinitionError(f"{name} stands outside a table; put it under a name, as in [nightly]")
                 self.add(declare(name, table, "file"))
