@@ -1,0 +1,100 @@
+"""What a person can do to a run from its page."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from onward.client import operating
+from onward.client.operating import ReplayWish
+from onward.client.report import Report
+from onward.flows.errors import NOTHING, InputError, ReplayError
+from onward.flows.plan import RECONCILE
+from onward.web.page import Page
+
+MAX_QUESTIONS = 50
+
+
+class Cancel(Page):
+    """/runs/ID/cancel"""
+
+    async def post(self, run_id: str) -> None:
+        done = await self.aside(self.app.run(run_id).cancel)
+        self.redirect(self.link("runs", run_id, did="cancelled" if done else "not-cancelled"), status=303)
+
+
+class Signal(Page):
+    """/runs/ID/signal: a signal's value as JSON, or for the conflict on `claim` an `artifact` or `keep`."""
+
+    async def post(self, run_id: str) -> None:
+        if (claim := self.text("claim")) is not None:
+            name, value = f"{operating.CONFLICT}{claim}", {"keep": True} if self.text("keep") else self.text("artifact")
+        else:
+            name, value = self.text("name") or "", self.json("value", "the signal's value")
+        done = await self.aside(self.app.run(run_id).signal, name, value, by=self.operator)
+        self.redirect(self.link("runs", run_id, did="signalled" if done else "not-signalled"), status=303)
+
+
+@dataclass(frozen=True)
+class Question:
+    """Whether an uncertain write happened. `optional` if the step can find that out, or need not know."""
+
+    name: str
+    type: str
+    optional: bool
+
+
+class Replay(Page):
+    """/runs/ID/replay: first what would run again, then the replay itself."""
+
+    async def get(self, run_id: str) -> None:
+        self.show("replay", **await self.aside(self._preview, run_id))
+
+    async def post(self, run_id: str) -> None:
+        if self.text("preview"):
+            await self.get(run_id)
+            return
+        done = await self.aside(self._replay, run_id)
+        self.redirect(self.link("runs", run_id, did="replayed" if done else "not-replayed"), status=303)
+
+    def _replay(self, run_id: str) -> bool:
+        report = self.app.run(run_id).report()
+        self._apply(run_id, self._wish(self._questions(report)))
+        return self.app.run(run_id).report().snapshot.head.replays > report.snapshot.head.replays
+
+    def _preview(self, run_id: str) -> dict[str, Any]:
+        report = self.app.run(run_id).report()
+        questions, steps, problem = self._questions(report), [], None
+        try:
+            wish = self._wish(questions)
+            unanswered = {question.name: NOTHING for question in questions if not question.optional}
+            steps = self._apply(run_id, replace(wish, resolve={**unanswered, **wish.resolve}, dry_run=True))
+        except (InputError, ReplayError) as error:
+            problem = str(error)
+        return {"report": report, "questions": questions, "steps": steps, "problem": problem}
+
+    def _apply(self, run_id: str, wish: ReplayWish) -> list[str]:
+        self.app.host.follow_policy()
+        return operating.replay(self.app.host, run_id, wish)
+
+    def _wish(self, questions: list[Question]) -> ReplayWish:
+        resolve: dict[str, object] = {}
+        for name in (question.name for question in questions):
+            if (answer := self.text(f"happened:{name}")) == "no":
+                resolve[name] = NOTHING
+            elif answer == "yes":
+                resolve[name] = self.json(f"value:{name}", f"the value of {name}")
+        corrected = self.json("input", "the corrected input") if (self.text("input") or "").strip() else NOTHING
+        return ReplayWish(self.text("from_step"), corrected, resolve, self.operator)
+
+    def _questions(self, report: Report[Any]) -> list[Question]:
+        questions = []
+        for step in report.steps.values():
+            if not step.unit.unsure:
+                continue
+            names = [step.name]
+            if step.plan.is_map:
+                page = self.app.runs.items(report, step.name, failed=True, limit=MAX_QUESTIONS)
+                items = [f"{step.name}[{item.index}]" for item in page.items if item.uncertain]
+                names = items if len(items) == step.counts.unsure else names
+            optional = RECONCILE in step.plan.handlers or step.plan.idempotent
+            questions += [Question(name, step.plan.type, optional) for name in names]
+        return questions
