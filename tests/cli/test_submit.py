@@ -76,6 +76,7 @@ def test_delay_at_and_priority_reach_the_run(onward):
         (['{"a": 1, "a": 2}'], "'a' is given twice"),
         (["[" * 100_000], "nested more than"),
         (['{"a": 1}\n{"a": 2}'], "JSON Lines need --lines"),
+        (["-"], "stdin is empty"),
         (["in.json"], "a file as @FILE"),
         (["@absent.json"], "absent.json: No such file"),
         (["@."], "Is a directory"),
@@ -124,6 +125,8 @@ def test_bad_lines_are_named_and_none_is_submitted(operator):
     assert "n.jsonl, line 602, column 7: not JSON" in lines[1] and "line 603: the input of halve: n" in lines[2]
     Path("n.jsonl").write_bytes(b'2\n"caf\xe9"\n')
     assert "n.jsonl, line 2: this is not UTF-8" in operator("submit", "halve", "@n.jsonl", code=Exit.REFUSED).error
+    Path("n.jsonl").write_text(json.dumps([2, 4], indent=2))
+    assert "one JSON document" in operator("submit", "halve", "@n.jsonl", code=Exit.REFUSED).error
     assert stored("halve") == before
 
 
@@ -151,6 +154,22 @@ def test_a_key_names_a_batch_and_without_one_a_finished_batch_is_new_work(onward
     assert ids("--key", "june") == ids("--key", "june")
     assert app.runs.list(key="june:2").runs[0].id == ids("--key", "june")[1]
     assert len({*ids(), *ids()}) == 4
+
+
+def test_a_wait_that_timed_out_is_taken_up_again_with_the_same_runs(onward):
+    def wait():
+        args = ("submit", "parked", "-", "--lines", "--wait", "--timeout", "10ms")
+        return onward(*args, stdin='{"number": -1}\n{"number": -2}', code=Exit.UNFINISHED).out
+
+    assert wait() == wait()
+
+
+def test_a_line_whose_run_was_deleted_is_not_run_again(onward, shop):
+    args = ("submit", "halve", "-", "--lines", "--key", "old", "--wait")
+    run = onward(*args, stdin="2").out.split()[0]
+    shop.redis.zadd("shop:expiry", {run: 0})
+    until(lambda: not shop.redis.exists(f"shop:run:{run}"))
+    assert onward(*args, stdin="2").out == f"{run} DELETED\n"
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])

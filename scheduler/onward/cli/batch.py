@@ -1,5 +1,6 @@
 """A run for each line of JSON Lines: all checked first, then stored so that a second try adds no run twice."""
 
+import contextlib
 import hashlib
 import json
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ from onward.cli.output import count, progress
 from onward.client.app import App
 from onward.client.operating import as_input, encode_input
 from onward.client.sending import RUNS_A_CALL
-from onward.flows.errors import InputError, KeyConflictError
+from onward.flows.errors import InputError, KeyConflictError, UnavailableError
 from onward.flows.plan import Plan
 from onward.flows.submitting import Options, checked_key
 from onward.flows.values import canonical_digest
@@ -59,6 +60,11 @@ class Batch:
         self._faults: list[str] = []
         self._open_digest: str | None = None
         numbered = list(inputs.numbered_lines(inputs.read_text(file)))
+        if numbered and numbered[0][1].strip() in ("[", "{"):
+            raise InputError(
+                f"{self.label}, line {numbered[0][0]}: this begins one JSON document, and JSON Lines has a whole "
+                "value on each line; `jq -c '.[]'` turns an array into lines"
+            )
         self.lines = list(self._checked(numbered, key_field))
         self._refuse_faults()
         if key_field is None:
@@ -93,7 +99,8 @@ class Batch:
     def close(self) -> None:
         """Once the user knows that all is stored: the same lines without keys are then new work."""
         if self._open_digest:
-            batches.close_batch(self._app.host.ledger, self._open_digest)
+            with contextlib.suppress(UnavailableError):  # left open, it errs towards adding no run
+                batches.close_batch(self._app.host.ledger, self._open_digest)
 
     def _checked(self, numbered: list[tuple[int, str]], key_field: str | None) -> Iterator[Line]:
         encode = encoder(self._app, self._plan)

@@ -137,17 +137,30 @@ def _private_folder() -> Path:
 
 @contextlib.contextmanager
 def _lock(folder: Path) -> Iterator[TextIO]:
-    """The file lists the processes that hold it."""
+    """The file lists the processes: this one, then those that it starts."""
     path = folder / "dev.lock"
     with path.open("a") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            pids = path.read_text().strip()
-            raise Stop(Exit.SETUP, f"`onward dev` already runs in this folder; stop it first (kill {pids})") from None
+            raise Stop(Exit.SETUP, _in_the_way(path.read_text().split())) from None
         file.truncate(0)
         print(os.getpid(), end=" ", file=file, flush=True)
         yield file
+
+
+def _in_the_way(pids: list[str]) -> str:
+    if not pids or _is_alive(pids[0]):
+        return f"`onward dev` already runs in this folder (process {''.join(pids[:1]) or 'starting'}); stop it first"
+    return f"an `onward dev` was killed here and left processes; stop them: kill {' '.join(filter(_is_alive, pids))}"
+
+
+def _is_alive(pid: str) -> bool:
+    try:
+        os.kill(int(pid), 0)
+    except OSError:
+        return False
+    return True
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ import click
 from rich.console import RenderableType
 
 from onward.cli import output, run_view
-from onward.cli.exits import Exit, Stop, code_of_error, code_of_runs, note
+from onward.cli.exits import Exit, Stop, code_of_error, note
 from onward.cli.loading import pass_app
 from onward.cli.output import count, json_option, limit_option
 from onward.cli.replaying import replay_options
@@ -132,8 +132,13 @@ def replay(
     if not wait:
         sys.exit(work.report())
     run_ids = dict.fromkeys(one.rpartition("-")[0] for one in chosen if one not in work.progress.refused)
-    outcomes = Waiter(app, timeout).outcomes(list(run_ids), in_full=as_json)
-    sys.exit(work.report(runs=outcomes) or code_of_runs(*{one["status"] for one in outcomes}))
+    waiter = Waiter(app, timeout)
+    if as_json:
+        code = work.report(runs=waiter.outcomes(list(run_ids), in_full=True))
+    else:
+        code = work.report()
+        waiter.outcomes(list(run_ids), in_full=False)
+    sys.exit(code or waiter.exit_code)
 
 
 @dlq.command()

@@ -42,6 +42,8 @@ def numbered_lines(content: str) -> Iterator[tuple[int, str]]:
 
 def parse(content: str, where: str, line: int | None = None) -> Any:
     """One JSON value. An `InputError` gives the place and quotes nothing, since the text may hold a secret."""
+    if not content.strip():
+        raise InputError(f"{where} is empty")
     try:
         return _DECODER.decode(content)
     except json.JSONDecodeError as error:

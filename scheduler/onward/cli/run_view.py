@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from onward.cli import output
+from onward.cli.exits import inert
 from onward.client.report import AttemptRecord
 from onward.client.views import ItemCounts, ItemView, RunDetail, RunSummary, Shown, StepView
 from onward.flows.outcomes import Failure
@@ -65,8 +66,8 @@ def run_parts(run: RunDetail) -> Iterator[RenderableType]:
         yield runs_table(children)
 
 
-def step_parts(step: StepView) -> Iterator[RenderableType]:
-    """One step in full, with its traceback."""
+def step_parts(step: StepView, rounds: Sequence[Mapping[str, Any]] = ()) -> Iterator[RenderableType]:
+    """One step in full, with its traceback. `rounds` are a supervisor's."""
     reads = [
         f"{edge.param} = {edge.mode}({', '.join(edge.sources)})" if edge.sources else f"{edge.param} = the run's input"
         for edge in step.inputs
@@ -90,6 +91,9 @@ def step_parts(step: StepView) -> Iterator[RenderableType]:
         yield _attempts([("", attempt) for attempt in step.history])
     if step.items and step.items.items:
         yield items_table(step.items.items)
+    if rounds:
+        rows = ((one["number"], output.block("\n".join(_round(one)))) for one in rounds)
+        yield output.table(("Round", "Decision"), rows, loose=("Decision",))
     if step.children:
         yield runs_table(step.children)
     if trace := next((error.traceback for error in (step.stuck, step.error) if error and error.traceback), None):
@@ -126,6 +130,15 @@ def _attempts(attempts: Sequence[tuple[str, AttemptRecord]]) -> Table:
     )
     header = ("At", "Attempt", "Took", "Worker", "What happened")
     return output.table(header, rows, loose=("Attempt", "What happened"), spare=("Worker",))
+
+
+def _round(held: Mapping[str, Any]) -> Iterator[str]:
+    lines = [
+        f"{'stop' if held['stopped'] else 'go on'}: {held['reason'] or 'no reason given'}",
+        *(f"{one['role']} ({one['status'] or 'not started'}): {one['goal']}" for one in held["dispatches"]),
+        *(f"refused ({one['check']}): {one['message']}" for one in held["refusals"]),
+    ]
+    return (inert(output.clipped(line, _CELL)) for line in lines)
 
 
 def _gist(step: StepView) -> str | None:

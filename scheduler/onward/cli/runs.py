@@ -18,6 +18,7 @@ from onward.cli.times import since_option, until_option
 from onward.cli.waiting import Waiter, timeout_option, wait_option
 from onward.client import operating
 from onward.client.app import App
+from onward.client.describing import scrubbed
 from onward.client.operating import ReplayWish
 from onward.client.views import RunDetail, RunSummary, StepView
 from onward.flows.errors import NotFoundError
@@ -90,7 +91,9 @@ def show(app: App, run: str, step: str | None, watch: bool, as_json: bool) -> No
     """Show a run, or one of its steps with every attempt and its traceback."""
 
     def parts(detail: RunDetail) -> list[RenderableType]:
-        return list(run_view.run_parts(detail) if step is None else run_view.step_parts(_step(detail, step)))
+        if step is None:
+            return list(run_view.run_parts(detail))
+        return list(run_view.step_parts(_step(detail, step), _rounds(app, detail, step)))
 
     detail = app.runs.detail(run)
     if step is not None:
@@ -103,7 +106,9 @@ def show(app: App, run: str, step: str | None, watch: bool, as_json: bool) -> No
                     app.run(run).wait(_WATCH_INTERVAL, settled=True)
                 detail = app.runs.detail(run)
     if as_json:
-        output.print_json(detail if step is None else _step(detail, step))
+        output.print_json(
+            detail if step is None else {**vars(_step(detail, step)), "rounds": _rounds(app, detail, step)}
+        )
     else:
         output.show(*parts(detail))
     if watch:
@@ -208,6 +213,12 @@ def _step(run: RunDetail, name: str) -> StepView:
     if name not in steps:
         raise NotFoundError(f"flow {run.flow!r} has no step {name!r}{nearest(name, steps)}")
     return steps[name]
+
+
+def _rounds(app: App, run: RunDetail, step: str) -> list[dict[str, Any]]:
+    from onward.agents import rounds_of  # slow to import, and only one view needs it
+
+    return list(scrubbed(rounds_of(app.run(run.id).report(), step), app.host.ledger.address))
 
 
 @contextlib.contextmanager

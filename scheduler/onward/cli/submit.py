@@ -1,6 +1,7 @@
 """`onward submit`."""
 
 import sys
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
@@ -8,13 +9,14 @@ import click
 
 from onward.cli import inputs, output, times
 from onward.cli.batch import Batch, encoder, key_in
-from onward.cli.exits import Exit, Stop, code_of_error, code_of_runs, note
+from onward.cli.exits import Exit, Stop, code_of_error, note
 from onward.cli.loading import pass_app
 from onward.cli.output import count, json_option
 from onward.cli.signals import noting_stops
 from onward.cli.waiting import Waiter, timeout_option, wait_option
 from onward.client.app import App
-from onward.flows.errors import InputError, OnwardError
+from onward.client.run import Run
+from onward.flows.errors import InputError, OnwardError, RedisFullError, UnavailableError
 from onward.flows.plan import Plan
 from onward.flows.submitting import Options, Priority
 
@@ -68,16 +70,18 @@ def submit(
 
     if file is not None and (lines or file.lower().endswith(inputs.LINES_SUFFIXES)):
         batch = Batch(app, plan, file, key, key_field)
-        _send_batch(batch, Options.checked(None, delay, at, priority), as_json, print_ids=not wait)
+        _send_batch(batch, Options.checked(None, delay, at, priority), as_json)
         if wait:
-            _wait_for_batch(Waiter(app, timeout), batch, as_json)
+            sys.exit(_wait_for_batch(Waiter(app, timeout), batch, as_json))
+        batch.close()
+        _print_ids(batch, as_json)
         return
 
     value, data = _checked_input(app, plan, source)
     if key_field is not None:
         options = Options.checked(key_in(value, key_field), delay, at, priority)
     with noting_stops():  # it takes a moment, and the id must be heard
-        run = app.sender.send(plan, data, options)
+        run = _send_one(app, plan, data, options)
         if wait:
             note(f"Submitted {run.id}")
         else:
@@ -103,50 +107,59 @@ def _checked_input(app: App, plan: Plan, source: str | None) -> tuple[Any, bytes
         raise
 
 
-def _send_batch(batch: Batch, options: Options, as_json: bool, print_ids: bool) -> None:
-    failure = None
+def _send_one(app: App, plan: Plan, data: bytes, options: Options) -> Run[Any]:
+    try:
+        return app.sender.send(plan, data, options)
+    except RedisFullError:
+        raise
+    except UnavailableError as error:
+        advice = "submitting again is safe" if options.key else "see `onward runs list`, and use --key to be sure"
+        raise Stop(Exit.UNAVAILABLE, f"{error}; if it was reached, the run may be stored: {advice}") from None
+
+
+def _send_batch(batch: Batch, options: Options, as_json: bool) -> None:
+    """Returns only if every line has its run."""
+    stop = Stop(Exit.INTERRUPTED, "interrupted")
     with noting_stops() as stops:
         try:
             batch.send(options, lambda: bool(stops))
         except OnwardError as error:
-            failure = error
-        if whole := all(line.run_id for line in batch.lines):
-            new = sum(line.new for line in batch.lines)
-            known = f"; {count(len(batch.lines) - new, 'line')} had a run already" if new < len(batch.lines) else ""
-            note(f"Submitted {count(new, 'run')}{known}.")
-            batch.close()
-    stored = [line for line in batch.lines if line.run_id]
-    if not whole:
-        # Before the ids, whose reader may have gone.
-        note(*_where_it_stopped(batch, len(stored)))
-    if print_ids or not whole:
-        if as_json:
-            output.print_json(
-                [{"line": one.number, "id": one.run_id, "key": one.key, "new": one.new} for one in stored]
-            )
-        elif stored:
-            click.echo("\n".join(str(line.run_id) for line in stored))
-    if failure:
-        # The sender adds a count of its own, which is of one call and not of the file.
-        raise Stop(code_of_error(failure), str(failure).partition(" (the first ")[0])
-    if not whole:
-        raise Stop(Exit.INTERRUPTED, "interrupted")
+            # The sender adds a count of its own, which is of one call and not of the file.
+            stop = Stop(code_of_error(error), str(error).partition(" (the first ")[0])
+    if not all(line.run_id for line in batch.lines):
+        note(*_where_it_stopped(batch))  # before the ids, whose reader may have gone
+        _print_ids(batch, as_json)
+        raise stop
+    new = sum(line.new for line in batch.lines)
+    known = len(batch.lines) - new
+    note(f"Submitted {count(new, 'run')}" + (f"; {count(known, 'line')} had a run already." if known else "."))
 
 
-def _where_it_stopped(batch: Batch, stored: int) -> list[str]:
-    first_missing = next(line.number for line in batch.lines if not line.run_id)
-    said = [f"Submitted {stored:,} of {count(len(batch.lines), 'line')} of {batch.label}"]
-    said[0] += f": all before line {first_missing}." if stored else "."
+def _where_it_stopped(batch: Batch) -> Iterator[str]:
+    missing = [line.number for line in batch.lines if not line.run_id]
+    stored = len(batch.lines) - len(missing)
+    so_far = f"Submitted {stored:,} of {count(len(batch.lines), 'line')} of {batch.label}"
+    yield f"{so_far}: all before line {missing[0]}." if stored else f"{so_far}."
     if batch.unsure:
-        said.append(f"Lines {batch.unsure[0].number} to {batch.unsure[-1].number} were sent, but not confirmed.")
-    return [*said, "Run the same command again to submit the rest. No line gets two runs."]
+        yield f"Lines {batch.unsure[0].number} to {batch.unsure[-1].number} were sent, but not confirmed."
+    yield "Run the same command again to submit the rest. No line gets two runs."
 
 
-def _wait_for_batch(waiter: Waiter, batch: Batch, as_json: bool) -> None:
+def _print_ids(batch: Batch, as_json: bool) -> None:
+    stored = [line for line in batch.lines if line.run_id]
+    if as_json:
+        output.print_json([{"line": one.number, "id": one.run_id, "key": one.key, "new": one.new} for one in stored])
+    elif stored:
+        click.echo("\n".join(str(line.run_id) for line in stored))
+
+
+def _wait_for_batch(waiter: Waiter, batch: Batch, as_json: bool) -> Exit:
     outcomes = waiter.outcomes([str(line.run_id) for line in batch.lines], in_full=as_json)
     if as_json:
         paired = zip(batch.lines, outcomes, strict=True)
         output.print_json([{"line": line.number, "key": line.key, "new": line.new, **one} for line, one in paired])
     elif outcomes:
         click.echo("\n".join(f"{one['id']} {one['status']}" for one in outcomes))
-    sys.exit(code_of_runs(*{one["status"] for one in outcomes}))
+    if not waiter.timed_out:  # else the same command waits for the same runs
+        batch.close()
+    return waiter.exit_code

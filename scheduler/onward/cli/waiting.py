@@ -14,7 +14,8 @@ from onward.cli.exits import Exit, Stop, code_of_runs, note
 from onward.client.app import App
 from onward.client.report import Report
 from onward.client.run import Run
-from onward.flows.errors import UnavailableError
+from onward.flows.errors import NotFoundError, UnavailableError
+from onward.flows.statuses import RunStatus
 
 wait_option = click.option("--wait", is_flag=True, help="Wait for the end, and exit by how it went.")
 timeout_option = click.option("--timeout", type=times.duration, metavar="DURATION", help="The longest to wait.")
@@ -29,6 +30,13 @@ class Waiter:
         self._app = app
         self._deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         self._explained: set[str] = set()
+        self._statuses: set[RunStatus] = set()
+        self.timed_out = False
+
+    @property
+    def exit_code(self) -> Exit:
+        """That of the worst run so far."""
+        return code_of_runs(*self._statuses)
 
     @staticmethod
     def check(wait: bool, timeout: float | None) -> None:
@@ -43,21 +51,30 @@ class Waiter:
             output.print_json(self._outcome(report))
         else:
             output.show(*run_view.run_parts(self._app.runs.detail(report)))
-        sys.exit(code_of_runs(report.status))
+        sys.exit(self.exit_code)
 
     def outcomes(self, run_ids: Sequence[str], *, in_full: bool) -> list[dict[str, Any]]:
         """Wait for runs, and give for each its id and status, or all that `--json` says of it."""
         found: list[dict[str, Any]] = []
         with output.progress("Waiting", len(run_ids)) as advance:
             for run_id in run_ids:
-                report = self._settled(self._app.run(run_id))
-                found.append(self._outcome(report) if in_full else {"id": run_id, "status": report.status})
+                try:
+                    report = self._settled(self._app.run(run_id))
+                    found.append(self._outcome(report) if in_full else {"id": run_id, "status": report.status})
+                except NotFoundError:  # a key outlives its run
+                    found.append({"id": run_id, "status": "DELETED"})
                 advance(len(found))
         counts = Counter(outcome["status"] for outcome in found)
         note(", ".join(f"{number:,} {status}" for status, number in counts.most_common()) or "Nothing to wait for.")
         return found
 
     def _settled(self, run: Run[Any]) -> Report[Any]:
+        report = self._wait(run)
+        self._statuses.add(report.status)
+        self.timed_out |= not report.settled
+        return report
+
+    def _wait(self, run: Run[Any]) -> Report[Any]:
         try:
             while (left := self._deadline - time.monotonic()) > 0:
                 try:
