@@ -8,9 +8,10 @@ from pathlib import Path
 
 import psutil
 import pytest
+from celery import Celery
 
-from onward import App, PolicyError
-from onward.testing import Kit
+from onward import App, CeleryTask, PolicyError, celery_step, needs
+from onward.testing import Kit, check
 from tests.support.journal import until
 
 app = App("isolation")
@@ -34,6 +35,26 @@ def test_the_apps_own_redis_is_never_asked_and_is_back_afterwards(tmp_path):
         assert job.submit(1).wait().value == 2
     with pytest.raises(ConnectionError, match=r"absent\.sock"):
         job.submit(1)
+
+
+def test_another_celery_app_is_sent_nothing(tmp_path):
+    mixed, legacy = App("mixed"), Celery(broker=f"redis+socket://{tmp_path}/absent.sock", set_as_current=False)
+    flow = mixed.flow("invoice", input=int, output=int)
+
+    @celery_step(flow, CeleryTask(legacy, "billing.total"), returns=int)
+    def total(n: int = flow.input) -> tuple[int]:
+        return (n,)
+
+    @flow.result()
+    def invoice(amount: int = needs(total)) -> int:
+        return amount
+
+    with Kit(mixed) as kit:
+        assert "the kit sends no Celery task" in flow.submit(1).wait().steps["total"].error.message
+        kit.returns(total, 5)
+        assert flow.submit(1).wait().value == 5
+    matrix = check(mixed, flow, writes=True)
+    assert (matrix.problems, matrix.stubbed) == ([], ["invoice.total"])
 
 
 def test_a_policy_file_applies_and_a_bad_one_leaves_the_app_alone(tmp_path):

@@ -11,7 +11,12 @@ from workers.files import FOLDER_VARIABLE
 app.load()
 POLICIES = sorted((Path(__file__).parents[2] / "config" / "policies").glob("*.toml"))
 # The other flows take an input that is made up.
-INPUTS = {"answer": {"product": "kettle"}, "support": {"order": "A-100"}}
+INPUTS = {
+    "answer": {"product": "kettle"},
+    "support": {"order": "A-100"},
+    "research": {"topic": "toasters"},
+    "specialist": {"task": {"goal": "Look up Aurora", "budget": 2, "inputs": {"brief": {"topic": "kettles"}}}},
+}
 
 
 @pytest.fixture(autouse=True)

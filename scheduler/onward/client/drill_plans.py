@@ -51,7 +51,7 @@ def _drilled(step: StepPlan, role: str) -> StepPlan:
 def _harmless(plan: Plan, drilled: StepPlan, step: StepPlan) -> StepPlan:
     if step.writes or step.is_signal or step.nested:
         # A child is a run of its own, with compensators, figures and dead letters.
-        what = "a write" if step.writes else "a signal" if step.is_signal else "a step that starts other runs"
+        what = "a write" if step.writes else "a signal" if step.is_signal else "a step that starts other runs or tasks"
         remedy = "a step between the two" if step.is_map else repr(step.name)
         raise InputError(
             f"{plan.name}.{drilled.name} depends on {step.name}, {what}, which a drill leaves alone; "

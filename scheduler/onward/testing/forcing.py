@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from onward.flows.catalog import Catalog
-from onward.flows.errors import InputError, NotFoundError
+from onward.flows.errors import NOTHING, InputError, NotFoundError
 from onward.flows.names import nearest
 from onward.flows.plan import FALLBACK, RUN
 from onward.flows.steps import Node
@@ -81,6 +81,11 @@ class Script:
             chosen.used[unit] += 1
         self.calls.append(replace(call, forced=chosen is not None))
         return chosen
+
+
+def sends_celery_task(node: Node, role: str) -> bool:
+    """Whether the handler hands its work to another Celery app. Only those wait, and have no child flow."""
+    return role == RUN and node.nested and not node.children and node.declared_type is not NOTHING
 
 
 def find_handlers(catalog: Catalog, target: object, role: str | None, item: str | int | None) -> Handlers:

@@ -13,14 +13,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from onward.flows.errors import StepCancelled, StepTimeout
+from onward.flows.errors import FinalError, StepCancelled, StepTimeout
 from onward.ledger import holds
 from onward.ledger.holds import HoldNews, Settlement
 from onward.runtime import recovery
 from onward.runtime.attempt import Attempt, NoCall
 from onward.runtime.decisions import decide
 from onward.runtime.slots import INTERRUPT
-from onward.testing.forcing import Forced, Script
+from onward.testing.forcing import Forced, Script, sends_celery_task
 
 
 @dataclass(eq=False)
@@ -47,6 +47,9 @@ class Stage:
         """The function that the engine calls in the place of `fn`."""
         forced = self._script.consult(attempt)
         calls_handler = forced is None or forced.applied
+        if calls_handler and sends_celery_task(attempt.routine.node, attempt.role):
+            # Its broker is a real one, and its worker would not keep up with virtual time.
+            raise FinalError(f"the kit sends no Celery task; say what {attempt.label} does, as with kit.returns")
 
         def call(**arguments: Any) -> Any:
             with self._watching(attempt), _real_timeout(attempt):

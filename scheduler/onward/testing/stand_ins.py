@@ -11,6 +11,7 @@ from onward.flows.nesting import undo_children
 from onward.flows.plan import COMPENSATE, RECONCILE, RUN, UNDO, is_forward
 from onward.flows.schemas import encode_by_schema
 from onward.flows.steps import Node
+from onward.testing.forcing import sends_celery_task
 from onward.testing.kit import Kit
 from onward.testing.samples import sample
 
@@ -74,7 +75,7 @@ class StandIns:
                     continue
                 # Nothing says whether a compensator has effects, so each is taken to have some.
                 changes = node.effect or role == COMPENSATE or (role == UNDO and not _only_relays(node))
-                is_given = role == RUN and node in self._given
+                is_given = (role == RUN and node in self._given) or sends_celery_task(node, role)
                 # Nobody is told of the dead letters that a check causes, even if it may write.
                 if (changes and not self._writes) or is_given or node.graph.name == LETTER_JOB:
                     yield node, role
