@@ -1,15 +1,16 @@
 """The recipes of docs/integrations.md, run as they are printed."""
 
+import asyncio
 import json
 import types
 
 import django
+import httpx
 import pytest
 import sentry_sdk
 from django.conf import settings
 from django.db import connection, transaction
 from django.db.backends.signals import connection_created
-from fastapi.testclient import TestClient
 
 from onward import Retry, TransientError
 from onward.ledger.submission import run_for_key
@@ -62,12 +63,19 @@ def test_sentry_hears_of_a_failed_attempt_and_django_reconnects_for_each():
     assert len(entries(run, "connected")) == 2
 
 
+def request(method, path, **options):
+    async def send():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(page.api), base_url="http://shop") as client:
+            return await client.request(method, path, **options)
+
+    return asyncio.run(send())
+
+
 def test_fastapi_submits_and_awaits():
-    with TestClient(page.api) as client:
-        first, again, other = (client.post(f"/receipts/{n}", headers={"Idempotency-Key": "k"}) for n in (1, 1, 2))
-        assert (first.status_code, again.json(), other.status_code) == (202, first.json(), 422)
-        assert client.get(f"/runs/{first.json()['run']}").json() == {"status": "COMPLETED"}
-        assert client.get("/runs/unknown").status_code == 404
+    first, again, other = (request("POST", f"/receipts/{n}", headers={"Idempotency-Key": "k"}) for n in (1, 1, 2))
+    assert (first.status_code, again.json(), other.status_code) == (202, first.json(), 422)
+    assert request("GET", f"/runs/{first.json()['run']}").json() == {"status": "COMPLETED"}
+    assert request("GET", "/runs/unknown").status_code == 404
 
 
 def test_django_submits_on_commit_only():

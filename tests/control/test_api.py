@@ -1,0 +1,47 @@
+"""The public names are documented, in the source and in docs/api.md."""
+
+import inspect
+import re
+from functools import cached_property
+
+import pytest
+
+import onward
+from tests.support.cluster import ROOT
+
+PAGE = (ROOT / "docs/api.md").read_text()
+APP = onward.App("reference")
+PARTS = ("dead_letters", "policy", "schedules", "drills", "runs", "overview")
+PUBLIC = {name: getattr(onward, name) for name in onward.__all__} | {
+    f"app.{part}": type(getattr(APP, part)) for part in PARTS
+}
+
+
+def undocumented(public):
+    """A docstring that is inherited, or that `dataclass` made up, does not count."""
+    missing = [] if public.__doc__ and not re.match(r"\w+\(", public.__doc__) else ["itself"]
+    for owner in public.__mro__ if inspect.isclass(public) else ():
+        for name, member in vars(owner).items() if owner.__module__.startswith("onward.") else ():
+            is_code = inspect.isroutine(member) or isinstance(member, property | cached_property)
+            if is_code and not name.startswith("_") and not member.__doc__:
+                missing.append(name)
+    return missing
+
+
+def test_every_public_name_and_member_has_a_docstring():
+    assert {name: missing for name, public in PUBLIC.items() if (missing := undocumented(public))} == {}
+
+
+def test_a_missing_docstring_would_be_noticed():
+    bare = type("Bare", (onward.Retry,), {"__module__": "onward.bare", "method": lambda self: None})
+    assert undocumented(bare) == ["itself", "method"]
+
+
+def test_every_public_name_is_in_the_reference():
+    assert [name for name in onward.__all__ if not re.search(rf"`@?{name}\b", PAGE)] == []
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_the_methods_in_the_reference_exist(part):
+    (methods,) = re.findall(rf"^\| `{part}` \| (.*)", PAGE, re.MULTILINE)
+    assert [name for name in re.findall(r"`(\w+)\(", methods) if not hasattr(getattr(APP, part), name)] == []
