@@ -9,6 +9,7 @@ app = App(
         "workers.shop",
         "workers.support",
         "workers.orders",
+        "workers.research",
         "compensators.pipeline",
         "compensators.orders",
     ],

@@ -309,6 +309,12 @@ def test_an_item_that_is_never_repaired_fails_a_run_that_needs_them_all():
     assert (report.status, report.value) == ("COMPLETED", "A B C D")
 
 
+def test_an_items_draft_that_is_never_repaired_stands_as_a_gap():
+    run, report = play(whole, {"load[1]": "partial", "load.fallback0": "final", "load.compensate": "final"})
+    assert (report.status, report.value, report.gaps) == ("PARTIAL", "A DRAFT C D", ["load"])
+    assert topics(app, run) == [("load", "compensate")]
+
+
 def test_a_failed_item_is_cleaned_up_and_the_whole_list_is_a_gap():
     run, report = play(tidy, {"upload[2]": "final"})
     assert (report.status, report.value, keys_called(run, "upload.compensate")) == ("PARTIAL", "<final>", [2])
@@ -339,6 +345,11 @@ def test_an_items_undo_that_gives_up_holds_back_the_map_before_until_it_is_repla
     report = settle(app.dead_letters.replay(letters_of(app, run)[1].id))
     assert (keys_called(run, "post.undo"), keys_called(run, "pay.undo")) == ([0, 1, 1, 2, 3], [0, 1, 2, 3])
     assert statuses(report) == {"items": "SUCCESS", "pay": "UNDONE", "post": "UNDONE", "books": "FAILED_FINAL"}
+
+
+def test_a_replay_redoes_the_undone_items_of_a_map_whose_undo_gave_up():
+    run, _ = play(paying, {"books": "final,ok", "post.undo[1]": "final"})
+    assert (settle(run.replay()).status, keys_called(run, "post")) == ("COMPLETED", [0, 0, 1, 2, 2, 3, 3])
 
 
 def test_a_cancel_lets_an_items_write_finish_and_undoes_it():

@@ -110,6 +110,11 @@ def test_a_step_can_be_moved_to_another_queue():
     assert settle(run).status == "COMPLETED"
 
 
+def test_a_worker_takes_up_a_queue_that_only_policy_names():
+    app.policy.set("allowed", queue="brand-new")
+    assert settle(allowed.submit()).status == "COMPLETED"
+
+
 def test_deadline_timeout_and_fail_fast_can_be_changed():
     app.policy.set("flow.end", deadline=1)
     assert play(flow, fetch="hang")[1].value == "<timeout>"
@@ -148,7 +153,7 @@ def test_a_bad_change_is_refused_whole(target, change, words):
     ("text", "words"),
     [
         (b"[flow.fetch]\ntimeout = 5\n[flow.base]\nretries = 1", "policy.toml: flow.base has no setting 'retries'"),
-        (b"[flow.fetch]\ntimeout 5", "policy.toml: .*line 2"),
+        (b"[flow.fetch]\ntimeout 5", "policy.toml: .*line 2.*'timeout 5'"),
         (b"timeout = 5", "timeout stands outside a table"),
         (b"[flow.fetch]\ntimeout = 90", "policy.toml: .*must be less than"),
         (b"app = 'other'", "is for the app 'other', and this is 'policy'"),

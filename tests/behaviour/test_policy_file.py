@@ -42,10 +42,10 @@ def test_a_restart_keeps_a_file_that_was_applied_since_and_a_new_release_replace
     assert timeout() == 60
 
 
-def test_another_apps_file_is_passed_over_and_a_bad_one_stops_the_start(file):
+def test_another_apps_file_is_passed_over_and_a_bad_one_stops_the_start(file, caplog):
     file.write_text("app = 'other'\n[report]\ntimeout = 50")
     app.announce()
-    assert timeout() == 600
+    assert timeout() == 600 and "is for the app 'other'" in caplog.text
     file.write_text("[allowed]\ntimeuot = 50")
     with pytest.raises(PolicyError, match="the nearest is 'timeout'"):
         app.announce()

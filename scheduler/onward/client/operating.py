@@ -18,6 +18,14 @@ from onward.runtime.host import Host
 
 CONFLICT = "conflict:"
 
+_TEXT = {"type": "string", "minLength": 1}
+_EVIDENCE = {
+    "required": ["artifact_id", "value", "source", "observed_at"],
+    "properties": {"artifact_id": _TEXT, "source": _TEXT, "observed_at": {"type": "string", "format": "date-time"}},
+}
+# A ruling names a candidate, keeps the conflict, or brings new evidence.
+_RULING = {"type": ["string", "object"], "if": {"const": {"keep": True}}, "else": _EVIDENCE}
+
 
 def operator(by: str | None) -> str:
     """Who is recorded as having acted."""
@@ -131,7 +139,7 @@ def signal(host: Host, run_id: str, name: str, value: Any, by: str | None) -> bo
 
 
 def _rule(host: Host, run_id: str, claim: str, choice: Any, by: str | None) -> bool:
-    ruling = encode_by_schema({"type": ["string", "object"]}, choice, f"the ruling on {claim}")
+    ruling = encode_by_schema(_RULING, choice, f"the ruling on {claim}")
 
     def change(decision: Decision) -> bool:
         disputes = decision.run.disputes

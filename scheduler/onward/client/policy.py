@@ -1,6 +1,8 @@
 """Live policy. Code gives the defaults, the policy file overrides them, and `set` overrides both."""
 
 import hashlib
+import logging
+import re
 import tomllib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,6 +20,8 @@ from onward.ledger import config
 from onward.ledger.config import Config, Layer
 from onward.ledger.records import to_json
 from onward.runtime.host import STANDARD_QUEUES, Host
+
+logger = logging.getLogger("onward")
 
 DEFAULT_FILE = Path("config/policy.toml")
 Scope = Literal["queue", "flow", "step"]
@@ -55,9 +59,13 @@ class PolicyFile:
 def read_policy_file(path: Path) -> PolicyFile:
     """Tables are `[flow]` and `[flow.step]`. Raises `PolicyError` with the file, and the line if it has one."""
     try:
-        document = tomllib.loads(path.read_text("utf-8-sig"))
-    except (OSError, tomllib.TOMLDecodeError) as error:
-        raise PolicyError(f"{path}: {getattr(error, 'strerror', error)}") from None
+        document = tomllib.loads(text := path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise PolicyError(f"{path}: {error.strerror}") from None
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1 if place else -1]
+        raise PolicyError(f"{path}: {error}: {line!r:.120}") from None
     except UnicodeError:
         raise PolicyError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     app = document.pop("app") if isinstance(document.get("app"), str) else None
@@ -138,6 +146,7 @@ class LivePolicy:
             return
         file = read_policy_file(path)
         if not chosen and file.app not in (None, self._host.catalog.name):
+            logger.warning("%s is for the app %r, so %r passes it over", path, file.app, self._host.catalog.name)
             return
         layer = self._checked_file(file)
         digest = hashlib.blake2b(to_json(layer), digest_size=8).hexdigest()

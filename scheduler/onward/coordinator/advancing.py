@@ -146,6 +146,8 @@ def _check_signal_clock(decision: Decision, step: StepPlan) -> None:
 def _check_conflict_clocks(decision: Decision) -> None:
     head, run = decision.head, decision.run
     for claim in [] if head.overdue or head.cancelled else gate.open_disputes(run):
+        if run.disputes[claim].ruled:
+            continue
         due = run.disputes[claim].since + int(decision.plan.conflict_timeout * 1000)
         if run.now < due:
             decision.wake(due)
