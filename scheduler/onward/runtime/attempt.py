@@ -199,10 +199,13 @@ class Attempt(Situation):
         return settlement(self.work, move, cost=self._cost(), extras=extras)
 
     def _classify(self, error: BaseException, *, write: bool) -> Failure:
-        retry = self.routine.handler.retry
+        retry, frames = self.routine.handler.retry, error.__traceback__
+        while frames and frames.tb_next and frames.tb_frame.f_globals.get("__package__") == __package__:
+            frames = frames.tb_next  # the way into the handler is the same every time
         if self.timed_out and not isinstance(error, StepError):
             # However the handler took the interruption, the cause is that its time was up.
-            error = StepTimeout(f"no answer in {self.timeout:g} s").with_traceback(error.__traceback__)
+            error = StepTimeout(f"no answer in {self.timeout:g} s")
+        BaseException.with_traceback(error, frames)
         rules, secrets = self.host.catalog.rules, secrets_in(self.arguments)
         failure = classify(error, write=write, on=retry.on, never=retry.never, rules=rules, secrets=secrets)
         return amended(failure, id=attempt_id(self.work.ref, self.work.unit.logged))
