@@ -17,7 +17,7 @@ from onward import (
     needs,
 )
 from onward.agents import Evidence, merge
-from tests.support.journal import entries, events, folder, record, seen, until, wait_at
+from tests.support.journal import entries, events, folder, record, seen, switch_on, until, wait_at
 from tests.support.runs import children, in_status, letters, statuses
 
 app = App("children")
@@ -152,6 +152,43 @@ def wrapping(name, inner):
 
 
 grandparent = wrapping("grandparent", wrapping("parent", asking))
+
+drafting = app.flow("drafting", input=None, output=int)
+
+
+@drafting.step()
+def estimate() -> int:
+    raise FinalError("only roughly", partial=100)
+
+
+@estimate.compensate()
+def recount() -> int:
+    wait_at("go")
+    return 200
+
+
+@drafting.child(asking)
+def topped_up(n: int = needs(estimate)) -> int:
+    return n
+
+
+@drafting.result()
+def final(n: int = needs(topped_up)) -> int:
+    return n
+
+
+racing = app.flow("racing", input=None, output=str)
+
+
+@racing.child(asking)
+def straggler() -> int:
+    return 1
+
+
+@racing.result(deadline=2)
+def without(late: Outcome[int] = maybe(straggler)) -> str:
+    return late.error.kind
+
 
 poll = app.flow("poll", input=list[int], output=int)
 
@@ -316,6 +353,22 @@ def test_parents_wait_with_their_children_and_hold_no_worker():
     for run in runs:
         children(app, children(app, run, "below")[0], "below")[0].signal("number", 10)
     assert [run.wait(20).value for run in runs] == list(range(10, 18))
+
+
+def test_a_child_that_was_started_on_a_draft_runs_again_on_the_repair():
+    run = drafting.submit(None)
+    (child,) = children(app, run, "topped_up")
+    switch_on(run, "go")
+    until(lambda: run.report().steps["estimate"].status == "COMPENSATED")
+    child.signal("number", 1)
+    report = run.wait(20, settled=True)
+    assert (report.status, report.value) == ("COMPLETED_WITH_COMPENSATION", 201)
+
+
+def test_a_deadline_cancels_the_child_that_missed_it():
+    run = racing.submit(None)
+    assert run.wait(20, settled=True).value == "timeout"
+    assert children(app, run, "straggler")[0].report().status == "CANCELLED"
 
 
 def test_a_map_waits_with_its_children():

@@ -86,6 +86,24 @@ def bystander() -> Merged:
 def both(a: Merged = needs(doubter), b: Merged = needs(bystander)) -> None: ...
 
 
+busy = app.flow("busy", input=None, output=dict[str, int], conflict_timeout=2)
+
+
+@busy.step()
+def early() -> Merged:
+    return merge(disputed())
+
+
+@busy.step()
+def slow() -> None:
+    wait_at("go")
+
+
+@busy.result()
+def joined(merged: Merged = needs(early), _: None = needs(slow)) -> dict[str, int]:
+    return values(merged)
+
+
 basket = app.flow("basket", input=list[str], output=list[dict[str, int]])
 
 
@@ -162,7 +180,9 @@ def test_a_ruling_that_does_not_fit_leaves_the_conflict_open():
         run.signal("conflict:price", "nobody-1")
     with pytest.raises(NotFoundError, match="'price'"):
         run.signal("conflict:prize", "shop-1")
-    run.signal("conflict:price", {"value": 3})
+    with pytest.raises(InputError, match="artifact_id"):
+        run.signal("conflict:price", {"value": 3})
+    run.signal("conflict:price", said("maker", 3, "another claim"))
     assert [conflict.claim for conflict in in_status(run).conflicts] == ["price"]
     assert run.signal("conflict:price", "shop-1")
     assert run.wait(20).value == {"price": 40}
@@ -184,6 +204,16 @@ def test_a_conflict_that_nobody_settles_is_the_blocker():
     (letter,) = letters(app, run)
     assert (letter.step, letter.reason) == ("weigh", "conflict")
     assert run.replay(input=[said("shop", 40)]).wait(20).value == {"price": 40}
+
+
+def test_a_ruling_stops_the_clock():
+    run = busy.submit(None)
+    until(lambda: run.report().conflicts)
+    run.signal("conflict:price", "shop-1")
+    ruled_at = run.report().snapshot.now
+    until(lambda: run.report().snapshot.now > ruled_at + 2000)
+    switch_on(run, "go")
+    assert run.wait(20).value == {"price": 40}
 
 
 def test_only_the_items_in_conflict_run_again():
