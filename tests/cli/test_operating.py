@@ -1,6 +1,7 @@
 """Policy, pauses, schedules, the overview, drills and checks."""
 
 import re
+import socket
 from pathlib import Path
 
 import pytest
@@ -90,6 +91,16 @@ def test_the_overview(operator, shop):
     assert operator("graph", "quote").out == operator("-A", TARGET, "graph", "quote").out
     assert re.search(r"^error +queues +work waits on idle", operator("doctor", code=Exit.FAILED).out, re.M)
     run.cancel()
+
+
+def test_flower_gets_its_options_and_refuses_in_one_line(shop):
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        port = busy.getsockname()[1]
+        for options, words in (([], f"port {port}"), (["--no-such-option=1"], "such")):
+            ran = shop.onward("--name", "shop", "flower", "--port", port, *options)
+            assert ran.returncode == Exit.SETUP and words in ran.stderr and len(ran.stderr.splitlines()) == 1, (
+                ran.stderr
+            )
 
 
 def test_health(operator):

@@ -103,7 +103,7 @@ def test_users_text_stays_text(onward):
 def test_tables_fit_and_keep_ids_whole(onward, width):
     run = flows.shout.options(key=f"{'long' * 40}{width}").submit("a long complaint " * 20)
     letter = letter_of(run)
-    for view, whole in [(("runs", "list"), run.id), (("dlq", "list"), letter), (("dlq", "show", letter), letter)]:
+    for view, whole in [(("runs", "list"), run.id), (("dlq", "list"), letter), (("runs", "show", run.id), letter)]:
         shown = onward(*view, COLUMNS=str(width)).out
         assert whole in shown and max(map(len, shown.splitlines())) <= width
 

@@ -55,7 +55,7 @@ def dev(processes: int | None, pool: str, port: int | None, no_flower: bool, log
         if port:
             children.start("flower", f"--address={LOOPBACK}", f"--port={port}")
         if children.watch(until=lambda: children.has_worker(app) and (not port or _answers(port))):
-            pages = f" Flower is at http://{LOOPBACK}:{port}/runs" if port else ""
+            pages = f"\nIts runs are at http://{LOOPBACK}:{port}/runs" if port else ""
             click.echo(f"{app.name} is ready, with its data in {DEV_FOLDER}/. Ctrl-C stops it.{pages}")
             children.watch(until=lambda: False)
 

@@ -98,7 +98,7 @@ def show(app: App, id: str, as_json: bool) -> None:
         ("Group", letter.group),
         ("Replay", f"is refused: {refusal}" if refusal else f"runs {', '.join(again)} again" if again else None),
     )
-    output.show(heading, *([output.block(trace, "dim")] if trace else []), *run_view.run_parts(run))
+    output.show(heading, *([output.traceback(trace)] if trace else []), *run_view.run_parts(run))
 
 
 @dlq.command()

@@ -87,7 +87,7 @@ def _import_app(path: str) -> App:
     with _importing([module_name], "-A or ONWARD_APP names"):
         module = importlib.import_module(module_name)
     # `isinstance` would wake lazy proxies, such as Django's settings.
-    apps = {name: value for name, value in vars(module).items() if issubclass(type(value), App)}
+    apps: dict[str, App] = {name: value for name, value in vars(module).items() if issubclass(type(value), App)}
     if not attribute and len(set(apps.values())) == 1:
         return next(iter(apps.values()))
     if (app := apps.get(attribute or "app")) is None:

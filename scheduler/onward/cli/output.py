@@ -25,6 +25,7 @@ limit_option = click.option(
 
 _PIPE_WIDTH = 10_000
 _LEAST_WRAPPED = 28
+_LEAST_CUT = 14
 _GAP = 2
 _COLOURS = {
     "green": "COMPLETED SUCCESS",
@@ -50,7 +51,7 @@ def show(*parts: RenderableType) -> None:
     """Print to stdout."""
     terminal = console()
     with terminal.capture() as captured:
-        terminal.print(spaced(*parts))
+        terminal.print(spaced(*parts), crop=False)
     click.echo("\n".join(line.rstrip(" ") for line in captured.get().split("\n")), nl=False)
 
 
@@ -86,6 +87,13 @@ def text(cell: Cell, style: str = "") -> Text:
 def block(lines: str, style: str = "") -> Text:
     """Text that keeps its line breaks."""
     return Text("\n".join(map(inert, lines.expandtabs(4).rstrip().split("\n"))), style)
+
+
+def traceback(lines: str) -> Text:
+    """Left for the terminal to wrap, so that its paths can be copied whole."""
+    shown = block(lines, "dim")
+    shown.no_wrap, shown.overflow = True, "ignore"
+    return shown
 
 
 def status(name: str) -> Text:
@@ -149,13 +157,13 @@ def table(
     columns = dict(zip(header, zip(*rows, strict=True), strict=False))
     texts = {name: list(map(text, cells)) for name, cells in columns.items() if any(map(_is_filled, cells))}
     widths = {name: max(len(name), *(cell.cell_len for cell in cells)) for name, cells in texts.items()}
-    least = {name: min(width, _LEAST_WRAPPED) if name in (*loose, cut) else width for name, width in widths.items()}
+    least = {name: min(width, _LEAST_WRAPPED) if name in loose else width for name, width in widths.items()}
     room = console().width
     for name in spare:
         if sum(least[kept] + _GAP for kept in texts) - _GAP > room:
             texts.pop(name, None)
     if cut in texts:
-        left = max(least[cut], room - sum(widths[kept] + _GAP for kept in texts if kept != cut))
+        left = max(_LEAST_CUT, room - sum(widths[kept] + _GAP for kept in texts if kept != cut))
         for cell in texts[cut]:
             cell.truncate(left, overflow="ellipsis")
     laid_out = Table(box=None, pad_edge=False, header_style="bold")

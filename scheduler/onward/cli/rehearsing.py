@@ -101,6 +101,6 @@ def _matrix(matrix: "Matrix") -> Iterator[RenderableType]:
         for case in matrix.cases
     ]
     header = ("Case", "Status", "Gaps", "Blocked", "Result")
-    yield output.table(header, rows, loose=("Case", "Gaps", "Blocked"), spare=("Result",), cut="Result")
+    yield output.table(header, rows, loose=("Case", "Gaps", "Blocked"), cut="Result")
     problems = [("Problem", output.text(problem, "red")) for problem in matrix.problems]
     yield output.facts(("Not called", ", ".join(matrix.stubbed)), *problems or [("Problems", output.text("none"))])

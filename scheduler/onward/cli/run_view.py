@@ -12,9 +12,11 @@ from onward.cli.exits import inert
 from onward.client.report import AttemptRecord
 from onward.client.views import ItemCounts, ItemView, RunDetail, RunSummary, Shown, StepView
 from onward.flows.outcomes import Failure
+from onward.flows.statuses import StepStatus
 
 _CELL = 160
 _WHOLE = 2000
+_LEAST_PREVIEW = 20
 _LATEST_ATTEMPTS = 30
 
 
@@ -55,8 +57,12 @@ def run_parts(run: RunDetail) -> Iterator[RenderableType]:
         ("Input", _value(run.input, _CELL * 2)),
         ("Value", _value(run.value, _WHOLE)),
     )
+    # A value's preview keeps to one line; an error may wrap.
+    taken = max(len("Step"), *map(len, steps)) + max(len(step.status) for step in run.steps)
+    room = output.console().width - taken - len("    Tries  999 ms  ")
     rows = (
-        (step.name, output.status(step.status), step.attempts or None, _took(step), _gist(step)) for step in run.steps
+        (step.name, output.status(step.status), step.attempts or None, _took(step), _gist(step, room))
+        for step in run.steps
     )
     yield output.table(("Step", "Status", "Tries", "Took", "Detail"), rows, loose=("Step", "Detail"), spare=("Took",))
     troubled = [step for step in run.steps if any(one.error or one.role != "run" for one in step.history)]
@@ -97,7 +103,7 @@ def step_parts(step: StepView, rounds: Sequence[Mapping[str, Any]] = ()) -> Iter
     if step.children:
         yield runs_table(step.children)
     if trace := next((error.traceback for error in (step.stuck, step.error) if error and error.traceback), None):
-        yield output.block(trace, "dim")
+        yield output.traceback(trace)
 
 
 def items_table(items: Sequence[ItemView]) -> Table:
@@ -141,16 +147,18 @@ def _round(held: Mapping[str, Any]) -> Iterator[str]:
     return (inert(output.clipped(line, _CELL)) for line in lines)
 
 
-def _gist(step: StepView) -> str | None:
+def _gist(step: StepView, room: int) -> str | None:
     if step.counts and step.counts.total:
         return "; ".join(filter(None, (_counts(step.counts), step.waiting)))
     if step.awaits_signal:
         return "waits for its signal"
     if step.waiting:
         return step.waiting
+    if step.status is StepStatus.BLOCKED and step.error:
+        return step.error.message
     if error := step.stuck or (None if step.value and not step.draft else step.error):
         return f"may or may not have happened; {_error(error)}" if step.uncertain else _error(error)
-    return _value(step.value, _CELL // 2)
+    return _value(step.value, min(max(room, _LEAST_PREVIEW), _CELL))
 
 
 def _took(step: StepView) -> str:
