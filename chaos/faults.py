@@ -84,9 +84,16 @@ class Saboteur:
         self._mending[seat].start()
 
     def _replace(self, seat: int) -> None:
+        """As a supervisor would. A worker that starts while Redis is away says so and exits."""
         self.workers[seat].kill()
-        self.workers[seat] = self._start(self._pools[seat])
-        self.workers[seat].ready()
+        while True:
+            worker = self.workers[seat] = self._start(self._pools[seat])
+            try:
+                worker.ready()
+                return
+            except AssertionError:
+                if worker.process.poll() is None or "is not available" not in worker.log:
+                    raise
 
     def _kill_a_child(self, seat: int) -> None:
         pick = self._chance.random()

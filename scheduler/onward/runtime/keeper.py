@@ -8,6 +8,7 @@ import os
 import signal
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -49,6 +50,7 @@ class Keeper:
         """Called about once a second, off the thread that renews the lease."""
         self.unfinished_messages: Callable[[], list[str]] = list
         self.start_failed = False
+        self._departed: deque[Child] = deque(maxlen=processes)
         self._deliveries = Deliveries()
         self._between_tasks = threading.Lock()
         self._made = 0
@@ -85,7 +87,8 @@ class Keeper:
 
     def expects_exit(self, pid: int) -> bool:
         """Whether a child's end is no news: the worker is stopping, or has killed it and said why."""
-        return self._drain_ends is not None or any(child.slot.pid == pid and child.loss for child in self.children)
+        killed = any(child.slot.pid == pid and child.loss for child in (*self.children, *self._departed))
+        return killed or self._drain_ends is not None
 
     def send_again(self, messages: list[str]) -> None:
         """Put back those of some messages that no process has claimed."""
@@ -162,6 +165,7 @@ class Keeper:
                 self._recover(self.post.worker, hold.id, self._loss_of(hold.id))
         for child in gone:
             if all(hold.id != child.slot.hold_id(self.post.worker) for hold in news.holds):
+                self._departed.append(child)
                 self.children.remove(child)
         self._sweep(news)
         if news.next is None or room <= len(news.decide):

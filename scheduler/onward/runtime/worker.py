@@ -27,6 +27,7 @@ from onward.runtime.slots import INTERRUPT, Slot
 
 logger = logging.getLogger("onward")
 
+TICK_SECONDS = 0.1
 EXIT_MESSAGE = "Process %r pid:%r exited with %r"  # billiard's
 
 
@@ -87,6 +88,7 @@ class Worker:
     def _on_ready(self, **_: Any) -> None:
         # Advice on Celery's own options, which are not the user's to set. Its log set-up undoes an earlier filter.
         warnings.filterwarnings("ignore", category=CPendingDeprecationWarning)
+        signal.signal(signal.SIGQUIT, self._hurry)
         post, keeper = self.post, self.keeper
         pool = "async" if post.threads else "prefork"
         logger.info("worker %s is ready: %d x %s on %s", post.worker, keeper.processes, pool, ", ".join(keeper.queues))
@@ -94,6 +96,13 @@ class Worker:
     def _on_shutdown(self, how: str, **_: Any) -> None:
         self._told_to_stop = True
         self.keeper.drain(self.host.settings.drain if how == "Warm" else 0)
+        signal.signal(signal.SIGINT, self._hurry)
+
+    def _hurry(self, *_: object) -> None:
+        """End the drain now. Celery's cold shutdown would first wait for the children."""
+        self.keeper.drain(0)
+        if not self._told_to_stop:
+            os.kill(os.getpid(), signal.SIGTERM)
 
     def _before_fork(self, **_: Any) -> None:
         self._next_slot = self.keeper.new_slot()
@@ -127,7 +136,8 @@ class Worker:
                 usual(*args)
 
         signal.signal(INTERRUPT, engine.on_interrupt)
-        signal.signal(signal.SIGTERM, on_sigterm)
+        for signum in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+            signal.signal(signum, on_sigterm)
 
     def _before_child_exits(self, **_: Any) -> None:
         engine = self.celery.onward_engine
@@ -161,13 +171,13 @@ def _draining(keeper: Keeper) -> type:
 
 def _following(keeper: Keeper) -> type:
     class Following(bootsteps.StartStopStep):  # type: ignore[misc]
-        """Shows the keeper that the consumer is alive, and takes up queues that policy has added."""
+        """Shows that the consumer is alive, replaces dead children, and takes up queues that policy has added."""
 
         requires = ("celery.worker.consumer.tasks:Tasks",)
         timer: Any = None
 
         def start(self, consumer: Any) -> None:
-            self.timer = consumer.timer.call_repeatedly(0.25, self.tick, (consumer,))
+            self.timer = consumer.timer.call_repeatedly(TICK_SECONDS, self.tick, (consumer,))
 
         def stop(self, consumer: Any) -> None:
             if self.timer:
@@ -177,6 +187,8 @@ def _following(keeper: Keeper) -> type:
 
         def tick(self, consumer: Any) -> None:
             keeper.consumer_seen_at = time.monotonic()
+            # Celery hears of an exit a moment before it can reap the child, and then looks again only after 5 s.
+            consumer.pool.maintain_pool()
             for queue in keeper.queues:
                 name = celery_queue(keeper.host.catalog.name, queue)
                 if not consumer.task_consumer.consuming_from(name):

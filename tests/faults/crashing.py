@@ -1,0 +1,96 @@
+"""An app whose processes kill themselves at a named point, once, when the test arms it."""
+
+import contextlib
+import functools
+import time
+
+from onward import App, GapError, Outcome, maybe, needs
+from onward.ledger import holds, runs
+from onward.runtime import chords, worker
+from tests.faults.flows import die
+from tests.support.journal import folder, record
+
+app = App("crashing")
+flow = app.flow("flow", input=int, output=list[int])
+
+
+def unique():
+    """A value that only this call makes. It takes long enough that the branches go out as a chord."""
+    time.sleep(0.005)
+    value = time.monotonic_ns()
+    record(value=value)
+    return value
+
+
+@flow.step()
+def top(n: int = flow.input) -> int:
+    return unique()
+
+
+@flow.step()
+def left(n: int = needs(top)) -> int:
+    record("read", value=n)
+    return unique()
+
+
+@flow.step()
+def right(n: int = needs(top)) -> int:
+    record("read", value=n)
+    return unique()
+
+
+@flow.step()
+def join(a: int = needs(left), b: int = needs(right)) -> list[int]:
+    record()
+    return [a, b]
+
+
+@flow.step()
+def missing(pair: list[int] = needs(join)) -> int:
+    raise GapError("only so that the run needs a decision")
+
+
+@flow.result()
+def result(pair: list[int] = needs(join), gap: Outcome[int] = maybe(missing)) -> list[int]:
+    return pair
+
+
+def trigger(point):
+    return folder() / f"crash {point}"
+
+
+def _crash_if_armed(point):
+    with contextlib.suppress(FileNotFoundError):
+        trigger(point).unlink()
+        die()
+
+
+def _trap(owner, name, point, applies=lambda *args, **options: True):
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def trapped(*args, **options):
+        if not applies(*args, **options):
+            return original(*args, **options)
+        _crash_if_armed(f"before {point}")
+        reply = original(*args, **options)
+        _crash_if_armed(f"after {point}")
+        return reply
+
+    setattr(owner, name, trapped)
+
+
+def _settles(step):
+    return lambda ledger, hold, seq, who, settlements, *_, **__: any(f"|{step}" in str(one[0]) for one in settlements)
+
+
+def with_traps():
+    """Only in a worker: the test's own process must not be wrapped."""
+    _trap(holds, "exchange", "claim", lambda *args, messages="", **options: bool(messages))
+    for step in ("top", "left", "join"):
+        _trap(holds, "exchange", f"settling {step}", _settles(step))
+    _trap(worker, "publish_chord", "publish")
+    _trap(chords.LedgerBackend, "on_chord_part_return", "body", lambda self, request, state, result, **_: bool(result))
+    _trap(runs, "commit", "decision")
+    _trap(holds, "recover", "recovery")
+    return app
