@@ -4,7 +4,7 @@ from typing import Any
 
 from onward.flows.flow import Graph
 from onward.flows.handlers import Handler
-from onward.flows.plan import RUN, Mode, Plan, StepPlan, is_forward
+from onward.flows.plan import RECONCILE, RUN, Mode, Plan, StepPlan, is_forward
 from onward.flows.steps import Node
 from onward.flows.timing import DEFAULT_TIMEOUT, KILL_GRACE, allowance
 from onward.ledger.holds import Work
@@ -42,6 +42,8 @@ class Routine:
         self.is_async = self.handler.is_async and not self.lists_items
         self.is_guarded = (step.limit is not None or step.breaker is not None) and role == RUN and not self.lists_items
         asked = (*self.edges, *(self.when.plan.edges if self.when else ()))
+        if role == RECONCILE:
+            asked += step.edges  # what it finds is the write's own value
         self.used = list(dict.fromkeys(source for edge in asked for source in edge.sources))
         # Anything but a few small values takes calls to Redis, which must not block an event loop.
         self.may_block = self.is_guarded or any(plan.by_name[name].is_map for name in self.sources)
