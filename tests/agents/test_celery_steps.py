@@ -121,6 +121,16 @@ class TestOnSharedWorkers:
         release(name)
         assert run.wait(20).value == 42
 
+    def test_a_result_that_cannot_be_read_is_waited_for(self, cluster):
+        run = plain.submit(name := ticket("held"))
+        until(lambda: calls(name))
+        backend, key = redis.Redis.from_url(os.environ["LEGACY_URL"]), f"celery-task-meta-{ids(name)[0]}"
+        backend.lpush(key, "makes every read an error")
+        until(lambda: "cannot be read" in cluster.workers[0].log)
+        backend.delete(key)
+        release(name)
+        assert (run.wait(20).value, len(calls(name))) == (42, 1)
+
     def test_a_map_sends_a_task_an_item(self):
         assert many.submit([ticket("a"), ticket("flaky"), ticket("ccc")]).wait(20).value == [2, 10, 6]
 

@@ -22,7 +22,7 @@ from onward.agents import (
     rounds_of,
     supervisor,
 )
-from tests.support.journal import entries, events, folder, is_on, record, seen, switch_on, until, wait_at
+from tests.support.journal import entries, events, folder, is_on, record, seen, switch_on, wait_at
 from tests.support.runs import children, in_status
 
 app = App("supervised")
@@ -160,21 +160,18 @@ strict = supervised("strict", may_stop=lambda state: bool(state.results))
 
 @app.around_attempt
 @contextlib.contextmanager
-def die_before_acting(attempt):
-    """Kills the whole worker in the call after a decision, before or after that call has started the dispatches."""
-
-    def die(moment):
-        if attempt.step == "lead" and is_on(moment) and events(attempt.run_id) == ["asked"]:
-            record("killed")
-            os.killpg(0, signal.SIGKILL)
-
-    was_decided = attempt.step == "lead" and events(attempt.run_id) == ["asked"]
-    die("before")
+def die_after_a_decision(attempt):
+    """The whole worker dies before it acts on a decision. Then a process does, having started the dispatches."""
+    so_far = events(attempt.run_id) if attempt.step == "lead" and is_on("deadly") else []
+    if so_far == ["asked"]:
+        record("killed")
+        os.killpg(0, signal.SIGKILL)
     try:
         yield
     finally:
-        if was_decided:
-            die("after")
+        if so_far == ["asked", "killed"]:
+            record("killed")
+            os.kill(os.getpid(), signal.SIGKILL)
 
 
 def play(*answers, flow=plain, **fields):
@@ -375,17 +372,15 @@ class TestOnSharedWorkers:
 
 
 def test_a_kill_between_decision_and_action_asks_and_spends_once(own_cluster):
-    for moment in ("before", "after"):
-        run = play(do(ask("a"), ask("fail for good")), STOP)
-        switch_on(run, moment)
-        worker = own_cluster.start_worker(1, wait=False)
-        until(lambda worker=worker: worker.process.poll() is not None, 60)
-        assert (events(run), len(dispatched(run))) == (["asked", "killed"], 0 if moment == "before" else 2)
-        rescuer = own_cluster.start_worker(1)
-        assert run.wait(30).value.spent == 2
-        assert [state["round"] for state in states(run)] == [1, 2]
-        assert [events(child) for child in dispatched(run)] == [["scout"], ["scout"]]
-        rescuer.stop()
+    run = play(do(ask("a"), ask("fail for good")), STOP)
+    switch_on(run, "deadly")
+    own_cluster.start_worker(1, wait=False).process.wait(60)
+    assert (events(run), dispatched(run)) == (["asked", "killed"], [])
+    own_cluster.start_worker(2)
+    assert run.wait(40).value.spent == 2
+    assert events(run) == ["asked", "killed", "killed", "asked"]
+    assert [state["round"] for state in states(run)] == [1, 2]
+    assert [events(child) for child in dispatched(run)] == [["scout"], ["scout"]]
 
 
 def test_the_schema_fits_a_decision_and_requires_every_field():
