@@ -8,7 +8,7 @@ local load_limit, pump, return_permit, tell_breaker
 
 do
   local WOKEN_MS = 2000  -- how long room is kept for woken work that does not come to take it
-  local REFILL_MS = 10   -- buckets are looked at on multiples of this, so that many share one sweep
+  local REFILL_MS = 25   -- empty buckets rest until a multiple of this, so that work is woken in batches
 
   function load_limit(name)
     local key = P .. 'limit:' .. name
@@ -94,14 +94,18 @@ do
       return lapse or NOW + DAY  -- only a permit that is taken or comes back can help
     end
     if short <= 0 then return NOW end
-    return math.min(round_up(NOW + short * 1000 / limit.rate, REFILL_MS), lapse or math.huge)
+    limit.rests = math.min(round_up(NOW + short * 1000 / limit.rate, REFILL_MS), lapse or math.huge)
+    return limit.rests
   end
 
   -- Ends every change to a limit: wakes what fits, and stores it.
   function pump(name, limit, key, probing)
     local lapsed = limit.woken > 0 and call('ZREMRANGEBYSCORE', key .. ':woken', '-inf', NOW) or 0
     if lapsed > 0 then give_up_room(limit, lapsed, limit.kept * lapsed / limit.woken) end
-    local look = next_look(limit, wake_waiters(name, limit, key, probing))
+    -- A change of policy gives every limit the time 0, which must not be overwritten before the sweep sees it.
+    probing = probing or (limit.rests and call('ZSCORE', P .. 'limits', name) == '0')
+    if probing or (limit.rests and limit.rests <= NOW) then limit.rests = nil end
+    local look = limit.rests or next_look(limit, wake_waiters(name, limit, key, probing))
     if look then
       call('ZADD', P .. 'limits', look, name)
     else
@@ -118,10 +122,17 @@ do
 
   -- A newcomer that must wait gives its turn to woken work of its key, which may be far back in a long queue.
   local function promote(limit, key)
-    local ref = call('ZRANGE', key .. ':woken', -limit.behind, -limit.behind)[1]
-    local at = ref and locate(ref)
-    limit.behind = limit.behind - 1
-    if at and at.unit.phase == 'ready' then hand_back(lane_of(at.run, at.step, at.unit.role), {ref}) end
+    local lanes, left = {}, math.max(limit.behind - BATCH, 0)
+    for _, ref in ipairs(call('ZRANGE', key .. ':woken', -limit.behind, -left - 1)) do
+      local at = locate(ref)
+      if at and at.unit.phase == 'ready' then
+        local lane = lane_of(at.run, at.step, at.unit.role)
+        lanes[lane] = lanes[lane] or {}
+        table.insert(lanes[lane], ref)
+      end
+    end
+    limit.behind = left
+    for lane, refs in pairs(lanes) do hand_back(lane, refs) end
   end
 
   local function make_wait(at, name, limit, key, cost)
@@ -182,6 +193,7 @@ do
     if not name or (answer and not woken) then return answer or 'GO' end
 
     local limit, key = load_limit(name)
+    if limit.rate ~= wish.rate then limit.rests = nil end
     limit.concurrency, limit.rate, limit.burst = wish.concurrency, wish.rate, math.max(wish.rate or 1, 1)
     limit.tokens = math.min(limit.tokens or limit.burst, limit.burst)
     if woken and call('ZREM', key .. ':woken', ref) == 1 then give_up_room(limit, 1, cost) end
