@@ -39,7 +39,8 @@ def deployment() -> Iterator[None]:
         command = [sys.executable, "-m", "onward", "-A", "workers.app:app", "worker", "-c", "2"]
         log = stack.enter_context((home / "workers.log").open("w"))
         workers = [stack.enter_context(subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log)) for _ in range(2)]
-        stack.callback(lambda: [worker.terminate() for worker in workers])
+        for worker in workers:
+            stack.callback(worker.terminate)
         deadline = time.monotonic() + PATIENCE
         while (text := (home / "workers.log").read_text()).count(" is ready") < len(workers):
             if time.monotonic() > deadline or any(worker.poll() is not None for worker in workers):

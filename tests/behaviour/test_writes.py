@@ -96,6 +96,16 @@ def bill(value: str = needs(amount), script: Script = billed.input) -> str:
     return act(script, value)
 
 
+@amount.fallback()
+def estimate(script: Script = billed.input) -> str:
+    return act(script, "rough")
+
+
+@bill.reconcile()
+def find_bill() -> str | Nothing:
+    return "found"
+
+
 @pytest.mark.parametrize("fault", ["uncertain", "reset", "timeout", "bug", "invalid"])
 def test_an_uncertain_write_is_neither_retried_nor_sent_to_a_fallback(fault):
     run, report = play(blind, blind=fault)
@@ -163,8 +173,13 @@ def test_an_optional_write_may_fail_but_may_not_stay_uncertain():
     assert (report.status, report.blockers, calls(run, "flight.undo")) == ("FAILED", ["notice"], 1)
 
 
+def test_a_reconciled_write_is_trusted_no_more_than_its_inputs():
+    _, report = play(billed, amount="final", bill="reset")
+    assert (report.value, report.trusted) == ("found", False)
+
+
 def test_a_write_takes_no_default():
-    run, report = play(billed, amount="final")
+    run, report = play(billed, {"amount": "final", "amount.fallback0": "final"})
     assert (report.status, report.blockers, calls(run, "bill")) == ("FAILED", ["amount"], 0)
 
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field, Secret, SecretBytes, SecretStr, field_val
 from pydantic.json_schema import SkipJsonSchema
 
 from onward.flows.errors import InputError
+from onward.flows.outcomes import Outcome
 from onward.flows.schemas import encode_by_schema
 from onward.flows.secrets import MASK, mask, scrub, secrets_in
 from onward.flows.values import Codec
@@ -63,6 +64,10 @@ def test_secrets_reach_the_handler_intact_and_are_masked_for_display():
     assert "default-secret" not in str(codec.schema())
     assert set(secrets_in(outer)) >= {"hunter2", "token-a", "1990-01-02", "either-one", "skipped", r"\xffkey"}
     assert "ann" not in secrets_in(outer)
+
+
+def test_a_secret_inside_an_outcome_is_found():
+    assert secrets_in({"tokens": [Outcome(SecretStr("hunter2")), Outcome()]}) == ["hunter2"]
 
 
 def test_a_secret_model_is_masked_whole():

@@ -103,9 +103,11 @@ def _wind_down(decision: Decision) -> None:
     if decision.plan.fail_fast:
         for step in decision.plan.steps:
             halting.halt(decision, step, halting.DOOMED)
-            if step.is_map and step.aborts and decision.unit(step).status is StepStatus.CANCELLED:
-                lost = is_lost(step, decision.tally(step)) and decision.unit(step).listed
-                decision.amend(step, **{"status": StepStatus.FAILED_FINAL, "aborted": True} if lost else {})
+            unit = decision.unit(step)
+            # The map whose items doomed the run is its cause, not one more branch that was stopped.
+            was_cut = unit.listed and unit.status is StepStatus.CANCELLED
+            if was_cut and step.aborts and is_lost(step, decision.tally(step)):
+                decision.amend(step, status=StepStatus.FAILED_FINAL, aborted=True)
         return
     asked = decision.plan.signals
     disputed = bool(gate.open_disputes(decision.run))

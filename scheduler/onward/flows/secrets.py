@@ -11,6 +11,7 @@ from pydantic_core import from_json
 
 from onward.flows.errors import InputError
 from onward.flows.faults import parts
+from onward.flows.outcomes import Outcome
 
 MASK: Final = "**********"
 SECRET_TYPES: Final = (SecretStr, SecretBytes, Secret)
@@ -109,6 +110,8 @@ def secrets_in(value: object) -> list[str]:
         part, secret = pending.pop()
         if isinstance(part, SECRET_TYPES):
             pending.append((part.get_secret_value(), True))
+        elif isinstance(part, Outcome):
+            pending += [(part.value, secret)] if part.has_value else []
         elif (inside := parts(part)) is not None:
             if (id(part), secret) not in seen:
                 seen.add((id(part), secret))

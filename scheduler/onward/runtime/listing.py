@@ -14,6 +14,7 @@ from onward.coordinator.state import Move, Phase, Unit
 from onward.coordinator.undoing import for_undo, owes_undo
 from onward.flows.errors import FinalError
 from onward.flows.plan import MAX_ITEMS, RUN, UNDO, Mode
+from onward.flows.statuses import StepStatus
 from onward.flows.values import split_list
 from onward.ledger import holds, runs
 from onward.ledger.records import to_json
@@ -105,6 +106,8 @@ class _Review:
         routine, work = inputs.routine, inputs.work
         self.step = routine.step
         self.shared = versions({name: inputs.units[name] for name in read_sources(routine.plan, self.step, True)})
+        used = (inputs.units[name] for edge in routine.edges for name in edge.sources)
+        self.trusted = all(unit.trusted or unit.status is StepStatus.NOT_TAKEN for unit in used)
         (resolved,) = runs.read_fields(inputs.ledger, work.run_id, [f"resolved:{work.step}"])
         self.resolved: dict[str, str | None] = msgspec.json.decode(resolved or b"{}")
 
@@ -125,11 +128,16 @@ class _Review:
                 page.moves[index] = None
                 continue
             read = self.shared | (versions({earlier.name: sources[index - span.start]}) if earlier else {})
-            if move := self._next_life(index, unit, outdated=moved or read != unit.read):
+            if move := self._next_life(index, unit, outdated=moved or read != unit.read or self._is_mismarked(unit)):
                 move.unit.epoch += moved
                 page.moves[index] = move
                 page.todo += [index] * (move.unit.phase is Phase.STAGED)
         return page
+
+    def _is_mismarked(self, unit: Unit) -> bool:
+        """Whether the same item now comes from a list that is trusted more, or less, than it was."""
+        has_own_list = not self.step.upstream and not self.step.nested
+        return has_own_list and unit.status is StepStatus.SUCCESS and unit.trusted != self.trusted
 
     def _next_life(self, index: int, unit: Unit, *, outdated: bool) -> Move | None:
         step, owner = self.step, self.inputs.work.unit

@@ -13,7 +13,6 @@ from tests.behaviour.random_flows.building import build
 from tests.behaviour.random_flows.model import ANSWERED, forecast, status_by_table
 from tests.behaviour.random_flows.shapes import random_script, random_shape, value_of
 from tests.support.journal import entries, switch_on
-from tests.support.script import settle
 
 SEED = int(os.environ.get("RANDOM_SEED", 1))
 RUNS_PER_FLOW = 4
@@ -102,6 +101,11 @@ def heal_and_replay(shape, run, report):
     run.replay(resolve=resolve)
 
 
+def cancel_soon(run, rng):
+    time.sleep(rng.random() / 100)
+    return run.cancel()
+
+
 def may_stay_short(shape):
     """A write that stands is not run again, so an edge that takes only trust may stay blocked below it."""
     writes = {step.name for step in shape.steps if step.write}
@@ -118,11 +122,10 @@ def test_every_run_ends_as_the_rules_say_and_a_replay_completes_it(cluster):
     for shape in shapes:
         for script in [random_script(shape, rng) for _ in range(RUNS_PER_FLOW)]:
             run = flows[shape.name].submit(script)
-            cancelled = rng.random() < 0.15 and not time.sleep(rng.random() / 100) and run.cancel()
-            cases.append((shape, script, run, cancelled))
+            cases.append((shape, script, run, rng.random() < 0.15 and cancel_soon(run, rng)))
 
     def check_each(check):
-        reports = [settle(run) for _, _, run, _ in cases]
+        reports = [run.wait(120, settled=True) for _, _, run, _ in cases]
         letters = app.dead_letters.list()
         for (shape, script, run, cancelled), report in zip(cases, reports, strict=True):
             try:
