@@ -106,10 +106,10 @@ def punctuality(samples: int) -> list[Row]:
 
 
 def held_rate(seconds: int) -> Row:
-    """From the first second's end, when the bucket's burst is spent, to the last call."""
+    """Over the last seconds of a backlog. The first calls are left out, since they spend the bucket's burst."""
     with served(3, 1) as subject:
-        times = sorted(values(subject.paced.submit_many(range(RATE * (seconds + 2)))))
-    steady = [at for at in times if at >= times[0] + 1]
+        times = sorted(values(subject.paced.submit_many(range(RATE * (seconds + 4)))))
+    steady = times[-RATE * seconds :]
     rate = (len(steady) - 1) / (steady[-1] - steady[0])
     return row(f"A rate of {RATE}/s on three workers", f"{rate:.1f}/s", "within 5%", abs(rate / RATE - 1) <= 0.05)
 
