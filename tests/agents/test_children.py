@@ -240,6 +240,45 @@ def test_status_and_trust_reach_the_parent(name, status, value, trusted):
     assert report.steps["ship"].attempts == 1
 
 
+@app.job(effect=True)
+def wire(order: str) -> str:
+    record()
+    raise ConnectionResetError("no receipt")
+
+
+paying = app.flow("paying", input=str, output=str)
+
+
+@paying.child(wire)
+def pay(order: str = paying.input) -> str:
+    return order
+
+
+@pay.fallback()
+def pay_by_card(order: str = paying.input) -> str:
+    record()
+    return "card"
+
+
+@paying.result()
+def paid(how: str = needs(pay)) -> str:
+    return how
+
+
+def test_an_uncertain_write_in_a_child_reaches_no_fallback_of_its_parent():
+    run = paying.submit("order")
+    for _ in range(2):
+        report = run.wait(20, settled=True)
+        assert (report.status, report.blockers) == ("FAILED", ["pay"])
+        assert report.steps["pay"].error.kind == "uncertain"
+        run.replay()
+    run.wait(20, settled=True)
+    child = app.run(report.steps["pay"].children[0])
+    child.replay(resolve={"wire": "wired"})
+    assert run.wait(20).value == "wired"
+    assert (events(run), events(child)) == ([], ["wire"])
+
+
 def test_a_job_is_a_child_too_and_its_gap_is_no_fault():
     assert sums.submit(4).wait(20).value == 3
     report = sums.submit(0).wait(20)

@@ -170,7 +170,12 @@ class Attempt(Situation):
             return settlement(work, Move(replace(unit, status=StepStatus.PENDING, phase=Phase.IDLE, children=())))
         spot = self.spot
         failure = self._classify(error, write=self.called and spot.is_write(unit.role))
-        move = ladder.fail(spot, unit, failure, partial=self._partial_of(error))
+        if failure.kind is Kind.UNCERTAIN and self.routine.step.child_writes and self.routine.is_forward:
+            # The doubt is the child's to resolve. Until then no fallback may act in its place.
+            aborted = replace(unit, status=StepStatus.FAILED_FINAL, phase=Phase.IDLE, aborted=True, draft="")
+            move = Move(replace(aborted, error=amended(failure, traceback="")), "aborted")
+        else:
+            move = ladder.fail(spot, unit, failure, partial=self._partial_of(error))
         logger.warning("%s in run %s: %s (%s)", self.label, work.run_id, failure, move.words)
         return self._settle(move, failure)
 
@@ -206,7 +211,8 @@ class Attempt(Situation):
             # However the handler took the interruption, the cause is that its time was up.
             error = StepTimeout(f"no answer in {self.timeout:g} s")
         BaseException.with_traceback(error, frames)
-        rules, secrets = self.host.catalog.rules, secrets_in(self.arguments)
+        rules, address = self.host.catalog.rules, self.host.ledger.address
+        secrets = [*secrets_in(self.arguments), address.password or "", address.sentinel_password or ""]
         failure = classify(error, write=write, on=retry.on, never=retry.never, rules=rules, secrets=secrets)
         return amended(failure, id=attempt_id(self.work.ref, self.work.unit.logged))
 

@@ -6,11 +6,11 @@ import time
 from onward.coordinator import gate
 from onward.coordinator.decision import Decision
 from onward.coordinator.state import Unit
-from onward.flows.errors import NOTHING, FinalError, ReplayError
+from onward.flows.errors import NOTHING, FinalError, ReplayError, UncertainError
 from onward.flows.flow import Graph
 from onward.flows.nesting import Child, Started, Suspend
 from onward.flows.plan import UNDO
-from onward.flows.statuses import RunStatus, StepStatus
+from onward.flows.statuses import Kind, RunStatus, StepStatus
 from onward.ledger import holds, runs
 from onward.ledger.records import unpack_unit
 from onward.runtime import decisions
@@ -74,13 +74,16 @@ class RunNest:
         try:
             decisions.intervene(host, run_id, replay)
         except ReplayError as error:
-            raise FinalError(str(error)) from None
+            raise UncertainError(str(error)) from None  # the child has settled, so only such a write refuses it
         return Started(run_id, count)
 
     def child(self, name: str, graph: Graph) -> Child:
         snapshot = runs.read_run(self._host.ledger, child_id(self._work.ref, name))
         run, result = snapshot.state, snapshot.plan.result
         blockers, unit = gate.blockers(run), run.units[result]
+        for step in run.units.keys() & blockers:
+            if (error := run.units[step].error) and error.kind is Kind.UNCERTAIN:
+                raise UncertainError(f"a write stays uncertain at {step} of the child run {snapshot.id}")
         if blockers or run.head.cancelled or not unit.has_value:
             cause = next((run.units[name].error for name in blockers if name in run.units), unit.error)
             data, outcome = None, outcome_of(Unit(status=StepStatus.FAILED_FINAL, error=cause), NOTHING)
