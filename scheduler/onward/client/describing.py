@@ -101,6 +101,8 @@ class Describer:
 
     def _step(self, step: StepReport, stored: bytes | int | None, preview: bool) -> StepView:
         unit, plan, history = step.unit, step.plan, step.history()
+        if plan.is_map:  # its own attempts only list its items
+            history = [attempt for attempt in history if attempt.error]
         counts = _counts(step.counts) if plan.is_map else None
         items = None
         if counts and preview:

@@ -25,9 +25,11 @@ def newest_ids(
     ledger: Ledger, groups: Sequence[str] | None, since: float, until: float, limit: int | None
 ) -> list[str]:
     """The ids of the letters in some groups, or in all, newest first."""
-    bounds = (until, since, "BYSCORE", "REV", "LIMIT", 0, -1 if limit is None else limit, "WITHSCORES")
+    bounds = (until, since, "BYSCORE", "REV", "LIMIT", 0, -1 if limit is None else limit)
     indexes = [_index(ledger, group) for group in ([None] if groups is None else groups)]
-    replies = ledger.link.call_many([("ZRANGE", index, *bounds) for index in indexes]) if indexes else []
+    if len(indexes) == 1:
+        return [letter.decode() for letter in ledger.link.call(("ZRANGE", indexes[0], *bounds))]
+    replies = ledger.link.call_many([("ZRANGE", index, *bounds, "WITHSCORES") for index in indexes]) if indexes else []
     found = [(float(at), letter) for reply in replies for letter, at in zip(reply[::2], reply[1::2], strict=True)]
     return [letter.decode() for _, letter in sorted(found, reverse=True)[:limit]]
 

@@ -66,8 +66,11 @@ def end_event(work: Work, move: Move | None, failure: Failure | None, runtime: f
     """How an attempt ended. With no move, it was stopped."""
     if move is None:
         return _event("revoked", work, at, terminated=True, runtime=runtime)
+    if failure is None and not move.unit.closed and move.unit.logged == work.unit.logged:
+        # It waits for child runs and goes on under the same id. Any other state would stick to that id.
+        return _event("retried", work, at, result=move.unit.reason, runtime=runtime)
     if failure is None:
-        return _event("succeeded", work, at, result=move.words, runtime=runtime)
+        return _event("succeeded", work, at, result=move.words or "succeeded", runtime=runtime)
     again = move.unit.role == work.unit.role and move.unit.phase in (Phase.READY, Phase.DELAYED)
     details = {"exception": str(failure), "traceback": failure.traceback, "runtime": runtime}
     return _event("retried" if again else "failed", work, at, **details)

@@ -126,7 +126,6 @@ class MaskedFlower(flower.app.Flower):  # type: ignore[misc]
         super().__init__(options, celery, events, io_loop, **make_settings())
         store = self.inspector._on_update
         self.inspector._on_update = lambda worker, method, reply: store(worker, method, mask(reply))
-        self.broker_uri = mask(self.broker_uri)
 
     def knows_task(self, task_id: str) -> bool:
         """Whether Flower has a page for it. It knows only the latest events, and none from before its start."""

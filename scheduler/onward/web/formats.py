@@ -39,6 +39,8 @@ def span(seconds: float | None) -> str:
     """A duration, in the unit that suits it."""
     if seconds is None:
         return DASH
+    if 0 < seconds < 0.0001:
+        return "<0.1 ms"
     for unit, size, below in (("ms", 0.001, 1), ("s", 1, 120), ("min", 60, 7200), ("h", 3600, 172800)):
         if seconds < below:
             amount = seconds / size

@@ -12,7 +12,9 @@ from onward.web import formats
 
 MAX_STEPS = 300
 MAX_LETTERS = 30
+CROWD = 7  # in a column with more steps, the uneventful ones take one line
 MARGIN, COLUMN_GAP, ROW_GAP, PADDING = 12, 52, 14, 12
+SLIM_HEIGHT, SLIM_GAP, WIDEST_GAP = 22, 5, 170
 HEAD_HEIGHT, LINE_HEIGHT, BAR_HEIGHT = 46, 17, 12
 NAME_LETTER, SMALL_LETTER = 7.9, 6.65  # the widths of the two monospaced fonts
 
@@ -38,6 +40,11 @@ class Box:
     def port(self) -> float:
         """The height at which edges meet it."""
         return self.y + min(self.height, HEAD_HEIGHT) / 2
+
+    @property
+    def is_slim(self) -> bool:
+        """Whether it shows only its name."""
+        return self.height == SLIM_HEIGHT
 
 
 @dataclass(frozen=True)
@@ -96,6 +103,8 @@ def _box(step: StepPlan, view: StepView | None) -> Box:
     if view:
         tries = f", {view.attempts} attempts" if view.attempts > 1 else ""
         box.caption, box.tone = f"{view.status}{tries}", formats.tone(view.status)
+        if view.gap and box.tone == "tone-good":
+            box.caption, box.tone = f"{box.caption}, with gaps", "tone-warn"
         box.lines = [(", ".join(marks), "")] if marks and marks != ["map"] else []
         items = view.items.items if view.items else []
         used = {attempt.role for history in (view.history, *(item.history for item in items)) for attempt in history}
@@ -152,8 +161,11 @@ def _arrange(plan: Plan, boxes: dict[str, Box]) -> tuple[list[list[Box]], dict[t
 def _place(columns: list[list[Box]]) -> None:
     """Each box goes as near to the middle of its sources as its neighbours allow."""
     x: float = MARGIN
-    for column in columns:
-        width = max(box.width for box in column)
+    for column, following in pairwise([*columns, []]):
+        width, crowded = max(box.width for box in column), sum(bool(box.name) for box in column) > CROWD
+        for box in column:
+            if crowded and not box.lines and box.caption in ("step", "SUCCESS", "PENDING"):
+                box.height = SLIM_HEIGHT
         wishes = {id(box): fmean(source.port for source in box.before) for box in column if box.before}
         last = max(wishes.values(), default=0)
         column.sort(key=lambda box: wishes.get(id(box), last))
@@ -161,11 +173,11 @@ def _place(columns: list[list[Box]]) -> None:
         for box in column:
             wished = wishes.get(id(box), last) - min(box.height, HEAD_HEIGHT) / 2
             box.x, box.y, box.width = x, max(wished, bottom), width
-            bottom = box.y + box.height + ROW_GAP
+            bottom = box.y + box.height + (SLIM_GAP if crowded else ROW_GAP)
             shifts.append(box.y - wished)
         for box in column:
             box.y -= fmean(shifts)
-        x += width + COLUMN_GAP
+        x += width + min(max(COLUMN_GAP, 12 * max(len(column), len(following))), WIDEST_GAP)
     top = min(column[0].y for column in columns)
     for column in columns:
         for box in column:
@@ -175,7 +187,7 @@ def _place(columns: list[list[Box]]) -> None:
 def _path(route: list[Box]) -> str:
     parts = [f"M{route[0].x + route[0].width:g} {route[0].port:g}"]
     for one, other in pairwise(route):
-        middle = other.x - COLUMN_GAP / 2
+        middle = (one.x + one.width + other.x) / 2
         parts.append(f"C{middle:g} {one.port:g} {middle:g} {other.port:g} {other.x - 7:g} {other.port:g}")
         parts.append(f"H{other.x - 1 if other.name else other.x + other.width:g}")
     return "".join(parts)

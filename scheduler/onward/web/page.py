@@ -4,8 +4,9 @@ import asyncio
 import base64
 import json
 from collections.abc import Callable
+from concurrent.futures import Future
 from datetime import UTC, datetime
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, ParamSpec, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -55,7 +56,8 @@ class Page(BaseHandler):  # type: ignore[misc]
 
     async def aside(self, call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Make a call that waits for Redis, off the event loop."""
-        return await asyncio.wrap_future(self.application.readers.submit(partial(call, *args, **kwargs)))
+        future: Future[T] = self.application.readers.submit(call, *args, **kwargs)
+        return await asyncio.wrap_future(future)
 
     def link(self, *path: object, **query: object) -> str:
         """An address under Flower's prefix. What is `None` is left out of the query."""
@@ -69,6 +71,7 @@ class Page(BaseHandler):  # type: ignore[misc]
 
     def get_template_namespace(self) -> dict[str, Any]:
         ours = {"link": self.link, "fmt": formats, "read_only": self.read_only, "token": self._token_field}
+        ours["here"] = self.request.uri  # Flower's script takes a link that is only a fragment for one of its tabs
         return super().get_template_namespace() | ours  # type: ignore[no-any-return]
 
     @cached_property

@@ -12,7 +12,7 @@ from typing import Any
 
 from tornado.httputil import HTTPServerRequest
 from tornado.ioloop import IOLoop
-from tornado.web import RequestHandler, StaticFileHandler
+from tornado.web import StaticFileHandler
 
 from onward.client.app import App
 from onward.client.describing import scrubbed
@@ -54,7 +54,7 @@ class Site(MaskedFlower):
         self.batches = Batches()
         self.add_handlers(".*", [(re.escape(self.root) + path, *rest) for path, *rest in ROUTES])
 
-    def get_handler_delegate(self, request: HTTPServerRequest, handler: type[RequestHandler], *a: Any, **k: Any) -> Any:
+    def get_handler_delegate(self, request: HTTPServerRequest, handler: Any, *a: Any, **k: Any) -> Any:
         """Every request passes here, whoever's page it is for."""
         if safety.is_foreign(request, self.options):
             return super().get_handler_delegate(request, safety.ForeignHost)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from onward.client.report import AttemptRecord
 from onward.client.views import RunDetail
 from onward.flows.plan import RUN
+from onward.web.formats import clip
 
 MAX_ROWS = 200
 
@@ -35,7 +36,7 @@ def timeline(run: RunDetail) -> Timeline:
     found = [(step.name, step.name, attempt) for step in run.steps for attempt in step.history]
     for step in run.steps:
         for item in step.items.items if step.items else ():
-            found += [(step.name, f"{step.name}[{item.key}]", attempt) for attempt in item.history]
+            found += [(step.name, f"{step.name}[{clip(str(item.key), 40)}]", attempt) for attempt in item.history]
     shown = sorted(found, key=lambda one: one[2].started)[-MAX_ROWS:]
     starts = [(attempt.started - run.created).total_seconds() for _, _, attempt in shown]
     lengths = [
