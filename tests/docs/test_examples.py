@@ -149,4 +149,4 @@ def test_the_links_resolve(page):
         target = page.parent / path if path else page
         if not target.exists() or (anchor and target.suffix == ".md" and anchor not in anchors(target)):
             broken.append(link)
-    assert not broken
+    assert not broken, " ".join(broken)
