@@ -225,6 +225,12 @@ def test_a_signals_and_a_jobs_fallback_are_drilled():
     assert verdicts(app.drills.run("lookup", {"n": 1})) == [("slow_lookup", True)]
 
 
+def test_a_fallback_is_drilled_before_policy_switches_it_on():
+    app.policy.set("lookup", fallback=False)
+    assert verdicts(app.drills.run("lookup", 1)) == [("slow_lookup", True)]
+    app.policy.unset("lookup")
+
+
 def test_a_queue_without_a_worker_fails_at_once():
     (result,) = app.drills.run("abroad")
     assert (result.passed, result.reason) == (False, "no worker serves the queue far")

@@ -151,8 +151,6 @@ class Drills:
         """What would keep the fallback from being called, in a real run too."""
         plan = self._host.follow_policy().applied_to(plan)
         step = plan.by_name[plan.result]
-        if not step.use_fallback:
-            return "policy has switched this step's fallbacks off"
         needed = [step.handlers[step.fallbacks[0]].queue]
         needed += [one.handlers[RUN].queue for one in plan.steps if one.name not in given and not one.is_signal]
         served = {queue for worker in fleet.live_workers(self._host.ledger) for queue in worker.queues}
