@@ -1,5 +1,7 @@
 """The app whose runs the pages show. Flower itself is started without it."""
 
+import functools
+
 from pydantic import BaseModel, SecretStr
 
 from onward import (
@@ -263,3 +265,33 @@ def lead(state: State, goal: str = inquiry.input) -> object:
 @inquiry.result()
 def summary(done: Supervision = needs(lead)) -> Supervision:
     return done
+
+
+payroll = app.flow("payroll", input=list[int], output=list[str])
+
+
+@payroll.map(effect=True)
+def transfer(cents: int = each(payroll.input)) -> str:
+    if record() == 1 and cents % 2:
+        raise TimeoutError("the bank went silent")
+    return f"sent {cents}"
+
+
+@payroll.result()
+def payslips(sent: list[str] = needs(transfer)) -> list[str]:
+    return sent
+
+
+chain = app.flow("étapes", input=int, output=int)
+
+
+def link(index, *sources):
+    def one(number: int = needs(sources[0]) if sources else chain.input) -> int:
+        if index == number:
+            raise FinalError("the weakest link")
+        return number
+
+    return (chain.result if index == 349 else chain.step)(name=f"步{index}")(one)
+
+
+functools.reduce(lambda before, index: link(index, before), range(1, 350), link(0))

@@ -125,12 +125,12 @@ def test_a_bulk_replay_can_be_interrupted_and_given_again(bare, topic):
 
 def test_a_batch_takes_only_the_letters_that_were_shown_and_can_be_stopped(bare, flower, topic):
     since = datetime.now(UTC).isoformat()
-    shown = letters_of(bare, flows.fragile.submit_many([topic] * 3))
+    shown = letters_of(bare, flows.fragile.submit_many([topic] * 60))
     wanted = {"flow": "fragile", "since": since, "until": datetime.now(UTC).isoformat()}
     time.sleep(0.002)
     later = letters_of(bare, [flows.fragile.submit(topic)])
-    slow = flower.post("/dead-letters/discard", rate="0.5", **wanted).headers["Location"]
-    until(lambda: "1 discarded" in flower.get(slow))
+    slow = flower.post("/dead-letters/discard", rate="2", **wanted).headers["Location"]
+    until(lambda: set(shown) - set(bare.dead_letters.ids()))
     flower.post(slow)
     until(lambda: ">stopped<" in flower.get(slow))
     assert set(shown) & set(bare.dead_letters.ids())
