@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import time
 
 from onward import App, GapError, Outcome, maybe, needs
@@ -80,13 +81,20 @@ def _trap(owner, name, point, applies=lambda *args, **options: True):
     setattr(owner, name, trapped)
 
 
+_EXCHANGE = inspect.signature(holds.exchange)
+
+
+def _exchange_argument(name, args, options):
+    return _EXCHANGE.bind(*args, **options).arguments.get(name)
+
+
 def _settles(step):
-    return lambda ledger, hold, seq, who, settlements, *_, **__: any(f"|{step}" in str(one[0]) for one in settlements)
+    return lambda *args, **options: f"|{step}" in repr(_exchange_argument("settlements", args, options))
 
 
 def with_traps():
     """Only in a worker: the test's own process must not be wrapped."""
-    _trap(holds, "exchange", "claim", lambda *args, messages="", **options: bool(messages))
+    _trap(holds, "exchange", "claim", lambda *args, **options: bool(_exchange_argument("messages", args, options)))
     for step in ("top", "left", "join"):
         _trap(holds, "exchange", f"settling {step}", _settles(step))
     _trap(worker, "publish_chord", "publish")

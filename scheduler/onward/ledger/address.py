@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
-from redis.sentinel import Sentinel
+from redis.sentinel import Sentinel, SentinelManagedConnection, SentinelManagedSSLConnection
 
 from onward.flows.errors import ConfigError
 from onward.flows.names import nearest
@@ -21,6 +21,18 @@ _FORMS = (
 _TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs", "ssl_check_hostname")
 _OPTIONS = ("db", "username", "password", "sentinel_password", *_TLS_OPTIONS)
 _CERT_REQS = {"none": ssl.CERT_NONE, "optional": ssl.CERT_OPTIONAL, "required": ssl.CERT_REQUIRED}
+
+
+class _MasterConnection(SentinelManagedConnection):
+    """Asks the sentinels before it sends. Outside a pool, redis-py would connect to its default host instead."""
+
+    def send_packed_command(self, command: Any, check_health: bool = True) -> None:
+        self.connect()  # type: ignore[no-untyped-call]
+        super().send_packed_command(command, check_health)  # type: ignore[no-untyped-call]
+
+
+class _MasterTlsConnection(_MasterConnection, SentinelManagedSSLConnection):
+    pass
 
 
 @dataclass(frozen=True)
@@ -65,7 +77,8 @@ class Address:
         options |= {"socket_keepalive": True, **(self.tls or {})}
         if self.master:
             sentinel = Sentinel(self.hosts, sentinel_kwargs=self.sentinel_options, **options)
-            master = sentinel.master_for(self.master, ssl=bool(self.tls))
+            to_master = _MasterTlsConnection if self.tls else _MasterConnection
+            master = sentinel.master_for(self.master, connection_class=to_master)
             return master.connection_pool  # type: ignore[no-any-return]
         (host, port), kind = self.hosts[0], redis.SSLConnection if self.tls else redis.Connection
         return redis.ConnectionPool(kind, host=host, port=port, **options)
@@ -101,6 +114,8 @@ def _parse(url: str) -> Address:
     if parts.fragment or "@" in parts.path or any("@" in name for name in query):
         raise ValueError
     for name in query.keys() - set(_OPTIONS):
+        if "@" in parts.query:
+            raise ValueError  # the name may be part of a password with a "?" in it
         raise ConfigError(f"the Redis URL has the unknown option {name!r}{nearest(name, _OPTIONS)}")
     common: dict[str, Any] = {
         "username": unquote(user) or query.get("username"),

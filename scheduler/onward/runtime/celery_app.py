@@ -88,7 +88,7 @@ def _settings(host: Host) -> dict[str, Any]:
     if address.master:
         transport |= {"master_name": address.master, "sentinel_kwargs": address.sentinel_options}
     return {
-        "broker_url": _broker_url(host),  # the only name under which Celery hides the password from Flower
+        "broker_url": _broker_url(host),
         "broker_use_ssl": address.tls or False,
         "broker_transport_options": transport,
         "broker_connection_retry_on_startup": True,

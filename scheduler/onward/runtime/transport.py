@@ -14,6 +14,7 @@ from typing import Any
 
 import kombu
 from celery.app.amqp import AMQP
+from kombu.utils.url import maybe_sanitize_url
 
 logger = logging.getLogger("onward")
 
@@ -40,12 +41,22 @@ def _tolerant(transport: Any) -> Any:
             self._fanout_queues[queue] = (exchange, routing_key.replace("#", "*"))
             self._expires.pop(queue, None)
 
+        def _size(self, queue: str) -> int:
+            # kombu counts in a transaction, which a full server refuses.
+            with self.conn_or_acquire() as client:
+                return sum(client.llen(self._q_for_pri(queue, level)) for level in self.priority_steps)
+
         def _basic_cancel(self, consumer_tag: str) -> Any:
             cancelled = super()._basic_cancel(consumer_tag)
             if self._in_poll and not self.active_queues:
                 with suppress(*self.connection_errors, self.ResponseError):
                     self._return_pending_pop()
             return cancelled
+
+        def unacknowledged(self) -> list[str]:
+            """The ids of the tasks that this channel has delivered, and has not forgotten yet."""
+            headers = (message.headers for message in self.qos._delivered.values())
+            return [str(fields.get("id")) for fields in headers if isinstance(fields, dict)]
 
         def _return_pending_pop(self) -> None:
             """A pop that is under way takes one more message, which would wait here for the whole drain."""
@@ -74,6 +85,12 @@ class Connection(kombu.Connection):  # type: ignore[misc]
     def get_transport_cls(self) -> Any:
         chosen = super().get_transport_cls()
         return chosen if chosen.__module__ == __name__ else _tolerant(chosen)
+
+    def info(self) -> dict[str, Any]:
+        """Celery shows this to Flower, and would leave in a socket's password and the sentinels'."""
+        info: dict[str, Any] = super().info()
+        options = {name: value for name, value in info["transport_options"].items() if name != "sentinel_kwargs"}
+        return info | {"hostname": maybe_sanitize_url(info["hostname"]), "transport_options": options}
 
     def ensure_connection(self, errback: Callable[..., None] | None = None, *args: Any, **options: Any) -> Any:
         """Try often, and complain seldom."""

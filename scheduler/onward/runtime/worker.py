@@ -142,7 +142,11 @@ class Worker:
     def _before_child_exits(self, **_: Any) -> None:
         engine = self.celery.onward_engine
         engine.finish()
-        engine.run_hooks(reversed(self.host.catalog.on_stop))
+        for hook in () if engine.slot.broken else reversed(self.host.catalog.on_stop):
+            try:
+                engine.run_hooks([hook])
+            except Exception:
+                logger.exception("a stop hook failed")
 
 
 def _pool(keeper: Keeper) -> type:
@@ -182,8 +186,9 @@ def _following(keeper: Keeper) -> type:
         def stop(self, consumer: Any) -> None:
             if self.timer:
                 self.timer.cancel()
-
-        shutdown = stop
+            if consumer.task_consumer:
+                # Celery has just dropped what it had received and not yet handed to a child.
+                keeper.send_again(consumer.task_consumer.channel.unacknowledged())
 
         def tick(self, consumer: Any) -> None:
             keeper.consumer_seen_at = time.monotonic()
