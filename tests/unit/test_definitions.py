@@ -110,6 +110,11 @@ def test_default_times_shrink_to_fit_and_an_undo_is_not_on_the_flows_clock():
     assert times["timeout"] < times["kill_after"] < 60 < times["undo_timeout"] < times["undo_kill_after"]
 
 
+def test_a_step_has_a_second_to_stop_however_short_the_flows_timeout():
+    plan = load("@f.step(timeout=59.99) | def s() -> int: ...")["f"].graph.plan
+    assert settings_of(plan, plan.by_name["s"])["kill_after"] == pytest.approx(60.99)
+
+
 def test_a_step_stays_a_plain_function():
     space = load("@f.step() | def s(n: int = needs(one)) -> int: 'Doubles.'; return n * 2")
     assert (space["s"](4), space["s"].__doc__) == (8, "Doubles.")

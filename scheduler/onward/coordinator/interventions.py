@@ -74,13 +74,19 @@ def _causes_of_distrust(decision: Decision) -> set[str]:
     refused = {
         source
         for step in plan.steps
-        if units[step.name].status is StepStatus.BLOCKED
+        if units[step.name].falls_short
         for edge in step.edges
         for source in edge.sources
         if edge.trusted and not units[source].trusted
     }
-    second_best = (StepStatus.DEGRADED, StepStatus.COMPENSATED)
-    return {name for name in refused | plan.ancestors(refused) if units[name].status in second_best}
+
+    def is_second_best(name: str) -> bool:
+        tally = decision.tally(plan.by_name[name])
+        return (
+            units[name].status in (StepStatus.DEGRADED, StepStatus.COMPENSATED) or tally.degraded + tally.repaired > 0
+        )
+
+    return set(filter(is_second_best, refused | plan.ancestors(refused)))
 
 
 def _check_quiet(decision: Decision) -> None:

@@ -57,7 +57,9 @@ def fail(spot: Spot, unit: Unit, failure: Failure, *, partial: bytes | None = No
     unit = replace(unit, checks=unit.checks + 1) if unit.role == RECONCILE else replace(unit, tries=unit.tries + 1)
     if partial is not None and is_forward(unit.role):
         unit.draft = PARTIAL
-    move = _after(spot, unit, failure)
+    number = unit.checks if unit.role == RECONCILE else unit.tries
+    words = f"{failure.kind}, attempt {number} of {spot.step.handlers[unit.role].max_retries + 1}"
+    move = _said(words, _after(spot, unit, failure))
     if partial is not None and is_forward(unit.role) and move.unit.draft == PARTIAL:
         move.value = partial
     return move
@@ -68,7 +70,8 @@ def lose(spot: Spot, unit: Unit, failure: Failure, *, charged: bool) -> Move:
     unit = replace(unit, crashes=unit.crashes + charged)
     if spot.is_write(unit.role):
         failure = amended(failure, kind=Kind.UNCERTAIN)
-    return _after(spot, unit, failure, lost=True)
+    words = f"crash {unit.crashes} of {MAX_CRASHES}" if charged else "interrupted, not charged"
+    return _said(words, _after(spot, unit, failure, lost=True))
 
 
 def not_written(spot: Spot, unit: Unit) -> Move:
@@ -164,10 +167,7 @@ def _after(spot: Spot, unit: Unit, failure: Failure, *, lost: bool = False) -> M
             move = _stay_uncertain(failed)
         else:
             move = (again and _retry(spot, failed, retry_after, at_once=lost)) or descend(spot, failed)
-    if lost:
-        return _said(f"{failure.kind}, crash {unit.crashes} of {MAX_CRASHES}", move)
-    number = unit.checks if unit.role == RECONCILE else unit.tries
-    return _said(f"{failure.kind}, attempt {number} of {spot.step.handlers[unit.role].max_retries + 1}", move)
+    return move
 
 
 def _retry(spot: Spot, unit: Unit, retry_after: float | None = None, *, at_once: bool = False) -> Move | None:

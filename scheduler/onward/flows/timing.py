@@ -7,6 +7,8 @@ from onward.flows.plan import HandlerPlan, Plan, is_forward
 
 DEFAULT_TIMEOUT = 600.0
 KILL_GRACE = 3.0
+# A kill takes every attempt in the process with it, so by default a step has at least this long to stop.
+LEAST_GRACE = 1.0
 
 
 def allowance(handler: HandlerPlan, role: str, flow_timeout: float | None) -> tuple[float, float]:
@@ -16,7 +18,7 @@ def allowance(handler: HandlerPlan, role: str, flow_timeout: float | None) -> tu
     if timeout is None:
         ceiling = handler.kill_after or outer
         timeout = min(DEFAULT_TIMEOUT, ceiling - min(KILL_GRACE, ceiling / 10)) if ceiling else DEFAULT_TIMEOUT
-    room = KILL_GRACE if outer is None else min(KILL_GRACE, (outer - timeout) * 0.9)
+    room = KILL_GRACE if outer is None else max(LEAST_GRACE, min(KILL_GRACE, (outer - timeout) * 0.9))
     return timeout, handler.kill_after or timeout + room
 
 
