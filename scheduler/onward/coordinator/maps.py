@@ -20,7 +20,10 @@ def review_map(decision: Decision, step: StepPlan) -> None:
             stuck = None if undone else tally.stuck
             decision.amend(step, phase=Phase.IDLE, status=status, undone=undone, stuck=stuck, draft="")
     elif unit.phase is Phase.OPEN and tally.closed == tally.total:
-        decision.move(step, sum_up(step, unit, tally))
+        # A map that follows item by item may have read drafts that were repaired before this one ended.
+        followed = any(consumer.upstream == step.name for consumer in decision.plan.consumers[step.name])
+        outdates = bool(tally.repaired) and followed and not decision.head.barrier
+        decision.move(step, sum_up(step, replace(unit, version=unit.version + outdates), tally))
     elif unit.status is StepStatus.COMPENSATING and not tally.repairing:
         decision.move(step, sum_up(step, replace(unit, version=unit.version + bool(tally.repaired)), tally))
 

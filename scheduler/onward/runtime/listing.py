@@ -13,7 +13,7 @@ from onward.coordinator.resetting import afresh
 from onward.coordinator.state import Move, Phase, Unit
 from onward.coordinator.undoing import for_undo, owes_undo
 from onward.flows.errors import FinalError
-from onward.flows.plan import MAX_ITEMS, RUN, UNDO, Mode
+from onward.flows.plan import MAX_ITEMS, RUN, UNDO, Mode, Plan, StepPlan
 from onward.flows.statuses import StepStatus
 from onward.flows.values import split_list
 from onward.ledger import holds, runs
@@ -98,6 +98,13 @@ def _forward_pages(inputs: Inputs, arguments: list[bytes] | None, total: int, be
         yield page
 
 
+def _followers(plan: Plan, step: StepPlan) -> Iterator[StepPlan]:
+    for consumer in plan.consumers[step.name]:
+        if consumer.upstream == step.name:
+            yield consumer
+            yield from _followers(plan, consumer)
+
+
 class _Review:
     """Compares the items of an earlier pass with what the map is given now."""
 
@@ -105,6 +112,7 @@ class _Review:
         self.inputs, self.arguments, self.total = inputs, arguments, total
         routine, work = inputs.routine, inputs.work
         self.step = routine.step
+        self.writes = [] if work.unit.refresh else [one for one in _followers(routine.plan, self.step) if one.effect]
         self.shared = versions({name: inputs.units[name] for name in read_sources(routine.plan, self.step, True)})
         used = (inputs.units[name] for edge in routine.edges for name in edge.sources)
         self.trusted = all(unit.trusted or unit.status is StepStatus.NOT_TAKEN for unit in used)
@@ -117,10 +125,16 @@ class _Review:
         items = runs.read_items(ledger, run_id, step, span, arguments=True)
         earlier = self.inputs.routine.plan.by_name[step.upstream] if step.upstream else None
         sources = [item.unit for item in runs.read_items(ledger, run_id, earlier, span)] if earlier else []
+        written = {
+            item.index
+            for write in self.writes
+            for item in runs.read_items(ledger, run_id, write, span, arguments=True)
+            if item.unit.answered or item.unit.unsure
+        }
         for item in items:
             index, unit = item.index, item.unit
             moved = index >= self.total or (self.arguments is not None and item.value != self.arguments[index])
-            if moved and step.effect and (unit.answered or unit.unsure):
+            if moved and (index in written or (step.effect and (unit.answered or unit.unsure))):
                 raise FinalError(
                     f"the list has changed at item {index}, whose write stands; submit a new run for the new list"
                 )

@@ -56,7 +56,8 @@ local function wiring(digest)
   if app.plan_count > 2000 then app.plans, app.plan_count = {}, 0 end
   plan = cjson.decode(stored)
   for name, step in pairs(plan.steps) do
-    step.name, step.path, step.cost, step.stat_names = name, plan.name .. '.' .. name, {}, {}
+    step.name, step.path, step.stat_names = name, plan.name .. '.' .. name, {}
+    step.cost, step.usual_cost = {}, {}
     step.field, step.value_field, step.tally_field = 's:' .. name, 'v:' .. name, 't:' .. name
     step.time_stat = 'ms|' .. step.path
   end

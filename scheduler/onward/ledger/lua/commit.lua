@@ -128,6 +128,8 @@ transition('commit', function(args)
   end
   for _, at in ipairs(places) do
     if at.step.clocks and at.unit.phase then start_clocks(run, at.step) end
+    -- The last write under way may have ended since the decision read the tally, which makes no new revision.
+    if at.unit.phase == 'open' and at.unit.halted and not tally_of(run, at.step).busy then need_decision(run) end
   end
   for _, name in ipairs(errands.dropped or {}) do
     call('HDEL', run.key, 's:' .. name, 'v:' .. name, 't:' .. name)

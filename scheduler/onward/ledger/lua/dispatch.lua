@@ -16,13 +16,14 @@ end
 local function can_share(profile, step, role, is_item)
   if profile.threads then return true end
   if step.map and not is_item then return false end
-  return step.handlers[role or 'run'].is_async and (step.cost[role or 'run'] or 0) < BLOCKING_COST
+  return step.handlers[role or 'run'].is_async and (step.usual_cost[role or 'run'] or 0) < BLOCKING_COST
 end
 
 local function is_cheap(branches)
   if #branches > LOCAL_BRANCHES then return false end
   for _, branch in ipairs(branches) do
-    local cost = cost_of(branch.step, role_at(branch), branch.item)
+    local step = branch.step
+    local cost = step.map and not branch.item and 0 or step.usual_cost[role_at(branch) or 'run']
     if not cost or cost > MESSAGE_COST then return false end
   end
   return true

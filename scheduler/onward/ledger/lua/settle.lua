@@ -11,9 +11,12 @@ local PLAIN_SUCCESS = {status = 'SUCCESS'}
 local function measure(at, role, outcome, cost, took)
   local step = at.step
   if cost >= 0 then
-    -- One slow call counts at once, and is forgotten over the next few.
-    local known = step.cost[role]
+    -- One slow call counts at once for what a process may hold, and is forgotten over the next few. It takes
+    -- several in a row to change the usual cost, since a busy machine makes any call slow now and then.
+    local known, usual = step.cost[role], step.usual_cost[role] or cost
     step.cost[role] = known and known > cost and (known + cost) / 2 or cost
+    local ceiling = 3 * usual + 10
+    step.usual_cost[role] = cost < usual and (usual + 3 * cost) / 4 or cost < ceiling and cost or ceiling
   end
   if outcome == '' or at.run.plan.drill then return end
   local bucket = 1
