@@ -1,6 +1,7 @@
 """Redis restarts, stalls, drops connections, fills up and fails over."""
 
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -70,6 +71,31 @@ def test_workers_ride_out_a_restart_and_a_stall_that_is_longer_than_their_lease(
     assert time.monotonic() - stalled_at > 5
     os.kill(server.pid, signal.SIGCONT)
     assert_unharmed(workers, during_stall)
+
+
+def test_runs_end_after_a_power_cut_has_lost_the_last_writes(own_cluster, pool):
+    server = own_cluster.server
+    data, earlier = server.directory / "appendonlydir", own_cluster.folder / "earlier"
+    worker = own_cluster.start_worker(2)
+    finished = flows.held.submit()
+    seen(finished, "call")
+    claimed = flows.held.options(delay=0.5).submit()
+    shutil.copytree(data, earlier)
+    seen(claimed, "call")
+    finish([finished])
+    finished.wait(30)
+
+    server.kill()
+    shutil.rmtree(data)
+    earlier.rename(data)
+    server.start()
+    switch_on(claimed, "go")
+    for run in (finished, claimed):
+        assert run.wait(30).status == "COMPLETED"
+    assert len(entries(finished, "call")) == 2
+    assert finished.report().steps["held_default"].attempts == 1
+    assert "Traceback" not in worker.log
+    own_cluster.assert_no_leaks()
 
 
 def test_workers_notice_connections_that_were_dropped_in_silence(own_cluster):
