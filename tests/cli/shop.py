@@ -117,6 +117,23 @@ def end(parts: list[Outcome[int]] = gathered(half)) -> int:
     return sum(part.value for part in parts)  # careless of gaps, which `check` must find
 
 
+booking = app.flow("booking", input=int, output=int)
+
+
+@booking.step()
+def seat(number: int = booking.input) -> int:
+    return number
+
+
+@seat.undo()
+def free_seat(number: int) -> None: ...
+
+
+@booking.result()
+def confirm(number: int = needs(seat)) -> int:
+    return halve(number)
+
+
 review = app.flow("review", input=str, output=bool)
 approved = review.signal("approved", bool)
 

@@ -180,6 +180,31 @@ def test_filters_groups_and_dry_runs(onward, no_letters):
     assert [letter.id for letter in app.dead_letters.list()] == [other]
 
 
+def test_what_the_list_shows_can_be_pasted_and_a_slip_is_refused(operator, no_letters):
+    letter = letter_of(run := flows.quote.submit(["stock"]))
+    letter_of(flows.halve.submit(1))
+    assert [one["id"] for one in operator("dlq", "list", "--step", "quote.stock", "--json").json] == [letter]
+    assert operator("dlq", "list", "--step", "quote.reply", "--json").json == []
+    assert "the nearest is 'stock'" in operator("dlq", "replay", "--step", "stok", code=Exit.NOT_FOUND).error
+    assert "halve has no step" in operator("dlq", "list", "--step", "halve.stock", code=Exit.NOT_FOUND).error
+    operator("dlq", "list", "--flow", "halve", "--step", "quote.stock", code=Exit.REFUSED)
+    assert "takes a type" in operator("dlq", "list", "--error", "no such shelf", code=Exit.REFUSED).err
+    for command in ("show", "replay", "discard"):
+        assert "--group" in operator("dlq", command, app.dead_letters.get(letter).group, code=Exit.NOT_FOUND).error
+        assert f"its run has {letter}" in operator("dlq", command, run.id, code=Exit.NOT_FOUND).error
+
+
+def test_a_letter_says_what_was_made_good_and_where_its_items_are(onward, no_letters):
+    letter = letter_of(flows.booking.submit(1))
+    assert "seat undone" in onward("dlq", "list").out
+    assert re.search("^Made good +seat undone", onward("dlq", "show", letter).out, re.M)
+    assert onward("dlq", "show", letter, "--json").json["made_good"] == {"seat": "undone"}
+
+    run = ended(flows.halves.submit([1, 2]))
+    (items,) = app.dead_letters.ids(step="half")
+    assert f"onward runs items {run.id} half --failed" in onward("dlq", "show", items).out
+
+
 def test_corrected_input_is_checked_first(operator):
     letter = letter_of(run := flows.halve.submit(7))
     assert "the input of halve" in operator("dlq", "replay", letter, "--input", '"x"', code=Exit.REFUSED).error

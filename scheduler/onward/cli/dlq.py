@@ -1,20 +1,21 @@
 """`onward dlq`."""
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import cast
 
 import click
 from rich.console import RenderableType
 
 from onward.cli import output, run_view
+from onward.cli.choosing import all_option, check_filter, check_id, chosen_letters, filter_options, ids_argument
 from onward.cli.exits import Exit, Stop, code_of_error, note
 from onward.cli.loading import pass_app
 from onward.cli.output import count, json_option, limit_option
 from onward.cli.replaying import replay_options
 from onward.cli.signals import noting_stops
-from onward.cli.times import since_option, until_option
 from onward.cli.waiting import Waiter, timeout_option, wait_option
 from onward.client import bulk
 from onward.client.app import App
@@ -24,28 +25,7 @@ from onward.flows.errors import NOTHING, NotFoundError, OnwardError
 
 _ERROR_WIDTH = 120
 _REFUSALS_SHOWN = 10
-_FILTERS = (
-    click.option("--flow", help="Only this flow or job."),
-    click.option("--step", help="Only this step."),
-    click.option("--error", metavar="TYPE", help="Only this type of exception, or this kind of failure."),
-    click.option("--group", metavar="ID", help="Only this group of `dlq list --groups`."),
-    since_option,
-    until_option,
-)
-_ids_argument = click.argument("ids", nargs=-1, metavar="[ID]...")
-_all_option = click.option("--all", "everything", is_flag=True, help="Every dead letter.")
 _rate_option = click.option("--rate", type=float, metavar="N", help="At most N letters a second.")
-
-
-def _filter_options(command: Callable[..., None]) -> Callable[..., None]:
-    """The command gets those that are given as `wanted`."""
-
-    @functools.wraps(command)
-    def with_filter(**options: Any) -> None:
-        given = {name: options.pop(name) for name in LetterFilter.__annotations__}
-        command(wanted={name: value for name, value in given.items() if value is not None}, **options)
-
-    return functools.reduce(lambda decorated, option: option(decorated), reversed(_FILTERS), with_filter)
 
 
 @click.group()
@@ -55,21 +35,21 @@ def dlq() -> None:
 
 @dlq.command("list")
 @click.option("--groups", is_flag=True, help="One line for each flow, step and error, with a count.")
-@_filter_options
+@filter_options
 @limit_option
 @json_option
 @pass_app
 def list_(app: App, groups: bool, wanted: LetterFilter, limit: int, as_json: bool) -> None:
     """List dead letters, newest first."""
     if_none = "No dead letter matches." if wanted else "There are no dead letters."
-    _check_flow(app, wanted)
+    check_filter(app, wanted)
     if groups:
         found = app.dead_letters.groups(**wanted)
         output.listing(as_json, found[:limit], lambda: _groups_table(found[:limit]), if_none)
         more = len(found) > limit
     else:
         letters = app.dead_letters.list(limit=limit + 1, **wanted)
-        output.listing(as_json, letters[:limit], lambda: _letters_table(letters[:limit]), if_none)
+        output.listing(as_json, letters[:limit], lambda: _letters_table(app, letters[:limit]), if_none)
         more = len(letters) > limit
     if more and not as_json:
         note(f"These are the newest {limit:,}. Raise --limit for more{'' if groups else ', or see --groups'}.")
@@ -81,19 +61,23 @@ def list_(app: App, groups: bool, wanted: LetterFilter, limit: int, as_json: boo
 @pass_app
 def show(app: App, id: str, as_json: bool) -> None:
     """Show a dead letter: its error, its run, and what a replay would run again."""
+    check_id(app, id)
     letter = app.dead_letters.get(id)
     run, preview = app.runs.detail(letter.run_id), bulk.preview_replay(app, [id])
     again, refusal = [step.partition(".")[2] for step in preview.steps], preview.refused.get(id)
     if as_json:
-        output.print_json({**vars(letter), "would_replay": again, "refusal": refusal, "run": run})
+        more = {"made_good": app.runs.made_good(run.id), "would_replay": again, "refusal": refusal, "run": run}
+        output.print_json({**vars(letter), **more})
         return
     logged = (step.stuck or step.error for step in run.steps if step.name == letter.step)
     trace = letter.error.traceback or next((error.traceback for error in logged if error), "")
+    list_items = f"onward runs items {run.id} {letter.step} --failed"
     heading = output.facts(
         ("Dead letter", letter.id),
         ("Step", _where(letter)),
         ("Error", output.block(f"{letter.error} ({letter.error.kind})", "red")),
-        ("Items", letter.items or None),
+        ("Items", f"{letter.items:,}; see `{list_items}`" if letter.items else None),
+        ("Made good", _made_good(app, letter)),
         ("When", letter.created),
         ("Group", letter.group),
         ("Replay", f"is refused: {refusal}" if refusal else f"runs {', '.join(again)} again" if again else None),
@@ -102,9 +86,9 @@ def show(app: App, id: str, as_json: bool) -> None:
 
 
 @dlq.command()
-@_ids_argument
-@_filter_options
-@_all_option
+@ids_argument
+@filter_options
+@all_option
 @replay_options
 @_rate_option
 @wait_option
@@ -124,7 +108,7 @@ def replay(
 ) -> None:
     """Replay dead letters, oldest first: by id, by filter, or all. It can be interrupted and given again."""
     Waiter.check(wait, timeout)
-    chosen = _chosen(app, ids, wanted, everything)
+    chosen = chosen_letters(app, ids, wanted, everything)
     if len(chosen) > 1 and (wish.input is not NOTHING or any(one is not NOTHING for one in wish.resolve.values())):
         raise click.UsageError(f"--input and --happened are about one run, and {len(chosen):,} letters are chosen")
     work = _Work("replay", chosen, wish.dry_run, as_json)
@@ -142,9 +126,9 @@ def replay(
 
 
 @dlq.command()
-@_ids_argument
-@_filter_options
-@_all_option
+@ids_argument
+@filter_options
+@all_option
 @click.option("--dry-run", is_flag=True, help="Count them, and change nothing.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask before discarding by filter or --all.")
 @_rate_option
@@ -161,7 +145,7 @@ def discard(
     as_json: bool,
 ) -> None:
     """Give dead letters up: by id, by filter, or all. Their runs stay as they are, until they expire."""
-    chosen = _chosen(app, ids, wanted, everything)
+    chosen = chosen_letters(app, ids, wanted, everything)
     if chosen and not (ids or dry_run or yes):
         if not sys.stdin.isatty():
             raise Stop(Exit.REFUSED, f"this would discard {count(len(chosen), 'dead letter')}; add --yes to do it")
@@ -214,6 +198,8 @@ class _Work:
         others = [(progress.passed, "needed nothing"), (len(progress.refused), "refused")]
         rest = "".join(f"; {number:,} {words}" for number, words in others if number)
         parts: list[RenderableType] = [output.text(f"{did} {count(progress.done, 'dead letter')}{rest}.")]
+        if progress.passed:
+            parts.append(output.text("A letter needs nothing once it has been dealt with, alone or with its run."))
         if progress.steps:
             parts.append(
                 output.table(("Step to run again", "Runs"), progress.steps.items(), loose=("Step to run again",))
@@ -224,46 +210,30 @@ class _Work:
         return parts
 
 
-def _chosen(app: App, ids: Sequence[str], wanted: LetterFilter, everything: bool) -> list[str]:
-    if bool(ids) + bool(wanted) + everything != 1:
-        raise click.UsageError("choose the letters in one way: by their ids, by filters such as --flow, or with --all")
-    if not ids:
-        _check_flow(app, wanted)
-        return app.dead_letters.ids(**wanted)[::-1]
-    for letter_id in ids:
-        _check_id(app, letter_id)
-    return list(dict.fromkeys(ids))
-
-
-def _check_id(app: App, letter_id: str) -> None:
-    """A letter that was dealt with is passed over, but a mistyped id is an error."""
-    run_id, dash, _ = letter_id.rpartition("-")
-    try:
-        head = app.run(run_id if dash else letter_id).report().snapshot.head
-    except NotFoundError:
-        raise NotFoundError(f"there is no dead letter {letter_id!r}; see `onward dlq list`") from None
-    if letter_id not in head.letters.values() and not any(letter_id in one.letters for one in head.notes):
-        raise NotFoundError(
-            f"there is no dead letter {letter_id!r}; its run has {', '.join(head.letters.values()) or 'none'}"
-        )
-
-
-def _check_flow(app: App, wanted: LetterFilter) -> None:
-    """A mistyped flow must not read as one that has no dead letters."""
-    if (flow := wanted.get("flow")) is not None and flow not in app.runs.flows():
-        app.plan(flow)
-
-
 def _where(letter: DeadLetter) -> str:
     path = letter.flow if letter.step in ("", letter.flow) else f"{letter.flow}.{letter.step}"
     return path if letter.reason == "failed" else f"{path} ({letter.reason})"
 
 
-def _letters_table(letters: Sequence[DeadLetter]) -> RenderableType:
+def _made_good(app: App, letter: DeadLetter) -> str:
+    with contextlib.suppress(NotFoundError):  # discarded and expired since it was listed
+        return ", ".join(f"{step} {words}" for step, words in app.runs.made_good(letter.run_id).items())
+    return ""
+
+
+def _letters_table(app: App, letters: Sequence[DeadLetter]) -> RenderableType:
     rows = (
-        (one.id, _where(one), output.ago(one.created), output.clipped(str(one.error), _ERROR_WIDTH)) for one in letters
+        (
+            one.id,
+            _where(one),
+            output.ago(one.created),
+            output.clipped(str(one.error), _ERROR_WIDTH),
+            output.clipped(_made_good(app, one), _ERROR_WIDTH),
+        )
+        for one in letters
     )
-    return output.table(("Dead letter", "Step", "When", "Error"), rows, loose=("Step", "Error"), spare=("When",))
+    header = ("Dead letter", "Step", "When", "Error", "Made good")
+    return output.table(header, rows, loose=("Step", "Error", "Made good"), spare=("When",))
 
 
 def _groups_table(groups: Sequence[LetterGroup]) -> RenderableType:
