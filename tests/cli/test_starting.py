@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 import pytest
 
-from onward.cli import main
+from onward.cli import loading, main
 from onward.cli.exits import Exit
 from onward.ledger.server import free_port
 from onward.ledger.settings import Settings
@@ -110,7 +110,7 @@ def test_dot_env_names_the_app(bare, module, saved):
     [
         ([], "no app is named"),
         (["-A", "absent.jobs:app"], "the module 'absent.jobs', which is neither in this folder nor installed"),
-        (["-A", "mine.app"], "the module 'mine.app'"),
+        (["-A", "mine.app"], "the module 'mine.app'; write mine:app"),
         (["-A", "mine.py"], "a module's name"),
         (["-A", "./mine"], "a module's name"),
         (["-A", "mine:ap"], "no onward.App called 'ap'; it has mine:app"),
@@ -136,6 +136,20 @@ def test_a_wrong_app_takes_one_line(bare, module, args, words):
 def test_an_app_refused_at_load_takes_one_line(bare, module, source, words):
     module(f"from onward import App\n{source}\n")
     assert words in bare("-A", "mine", "graph", code=Exit.SETUP).error
+
+
+def test_a_module_that_submits_as_it_is_imported_is_told_where(bare, module):
+    module(JOB.format(name="app") + "double.submit(1)\n")
+    error = bare("-A", "mine", "dev", code=Exit.SETUP).error
+    assert "submits while it is imported" in error and error.endswith("(mine.py, line 5)")
+
+
+def test_an_import_that_waits_names_its_line(bare, module, monkeypatch):
+    monkeypatch.setattr(loading, "_SLOW_IMPORT", 0.5)
+    monkeypatch.setattr(loading, "note", lambda line: sys.modules["mine"].told.put(line))
+    module(JOB.format(name="app") + "import queue; told = queue.SimpleQueue(); line = told.get()\n")
+    bare("-A", "mine", "graph")
+    assert sys.modules["mine"].line.startswith("Still importing the app (mine.py, line 5).")
 
 
 @pytest.mark.parametrize(
@@ -181,7 +195,7 @@ def test_health_has_only_two_exit_codes(bare):
 
 def test_graph_needs_no_redis(bare):
     everything = bare("-A", TARGET, "graph").out
-    assert everything.count("flowchart") == 1 and everything.count("subgraph") == 11
+    assert everything.count("flowchart") == 1 and everything.count("subgraph") == 12
     assert bare("-A", TARGET, "graph", "quote").out == (
         "flowchart LR\n"
         '  subgraph f0["quote"]\n'

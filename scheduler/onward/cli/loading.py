@@ -2,8 +2,10 @@
 
 import functools
 import importlib
+import itertools
 import os
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,11 +18,13 @@ import click
 import onward
 from onward.cli.exits import Exit, Stop, note
 from onward.client.app import App
-from onward.flows.errors import OnwardError
+from onward.flows.errors import ConfigError, OnwardError
 from onward.flows.secrets import scrub
 from onward.ledger.settings import read_settings
 
 _FORM = "as in -A shop:app for the `app` in shop.py"
+_NOT_AT_IMPORT = 'submit and wait only in a function, or under `if __name__ == "__main__":`'
+_SLOW_IMPORT = 5.0
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,7 @@ def _import_app(path: str) -> App:
         return next(iter(apps.values()))
     if (app := apps.get(attribute or "app")) is None:
         hint = f"; it has {', '.join(f'{module_name}:{name}' for name in apps)}" if apps else ""
+        hint = hint or "; name the module that makes the App"
         raise Stop(Exit.SETUP, f"the module {module_name} has no onward.App called {attribute or 'app'!r}{hint}")
     return app
 
@@ -100,24 +105,55 @@ def _import_app(path: str) -> App:
 def _importing(modules: Sequence[str], named_by: str) -> Iterator[None]:
     """What Onward refuses takes one line. A fault in the user's own code keeps its traceback."""
     try:
-        yield
+        with _naming_a_slow_line():
+            yield
     except OnwardError as error:
-        frames = _users_frames(error)
-        where = f" ({os.path.relpath(frames[-1].filename)}, line {frames[-1].lineno})" if frames else ""
-        raise Stop(Exit.SETUP, f"{error}{where}") from None
+        frames = traceback.extract_tb(error.__traceback__)
+        submits = isinstance(error, ConfigError) and any("submit" in frame.name for frame in frames)
+        cause = f"the code submits while it is imported; {_NOT_AT_IMPORT}" if submits else str(error)
+        raise Stop(Exit.SETUP, f"{cause}{_users_line(frames)}") from None
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and not _users_frames(error):
             missing = next((name for name in modules if f"{name}.".startswith(f"{error.name}.")), error.name)
-            raise Stop(
-                Exit.SETUP, f"{named_by} the module {missing!r}, which is neither in this folder nor installed"
-            ) from None
+            parent, _, last = str(missing).rpartition(".")
+            is_app = issubclass(type(getattr(sys.modules.get(parent), last, None)), App)
+            hint = f"; write {parent}:{last}" if is_app else ", which is neither in this folder nor installed"
+            raise Stop(Exit.SETUP, f"{named_by} the module {missing!r}{hint}") from None
         shown = traceback.TracebackException.from_exception(error)
         shown.stack = traceback.StackSummary.from_list(_users_frames(error))
         note(*scrub("".join(shown.format())).splitlines())
         raise Stop(Exit.SETUP, "the app's code raised the exception above while it was imported") from None
 
 
+@contextmanager
+def _naming_a_slow_line() -> Iterator[None]:
+    """A module that waits for a run as it is imported would keep its own worker from starting, in silence."""
+    importer = threading.get_ident()
+
+    def tell() -> None:
+        frames = traceback.extract_stack(sys._current_frames()[importer])
+        note(f"Still importing the app{_users_line(frames)}. If that line waits for a run: {_NOT_AT_IMPORT}")
+
+    timer = threading.Timer(_SLOW_IMPORT, tell)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+
+
+def _users_line(frames: Sequence[traceback.FrameSummary]) -> str:
+    """Where the module that is being imported calls into Onward."""
+    modules = [index for index, frame in enumerate(frames) if frame.name == "<module>"]
+    own = list(itertools.takewhile(_is_users, frames[modules[-1] :])) if modules else []
+    return f" ({os.path.relpath(own[-1].filename)}, line {own[-1].lineno})" if own else ""
+
+
 def _users_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    return list(filter(_is_users, traceback.extract_tb(error.__traceback__)[1:]))
+
+
+def _is_users(frame: traceback.FrameSummary) -> bool:
     machinery = ("<frozen ", *(f"{Path(str(package.__file__)).parent}{os.sep}" for package in (onward, importlib)))
-    frames = traceback.extract_tb(error.__traceback__)[1:]
-    return [frame for frame in frames if not frame.filename.startswith(machinery)]
+    return not frame.filename.startswith(machinery)
