@@ -21,7 +21,9 @@ from tests.support.journal import FOLDER_VARIABLE, until
 ROOT = Path(__file__).parents[2]
 
 # What an app keeps however few runs it has.
-LASTING = re.compile(r"config(:history)?|plans|wirings|flows|stats|workers|leases|lanes|stops|breakers|drills|schedules.*")
+LASTING = re.compile(
+    r"config(:history)?|plans|wirings|flows|stats|workers|leases|lanes|stops|breakers|drills|schedules.*"
+)
 # What goes away by itself: submit keys after 30 days, and the rest with its worker or within seconds.
 PASSING = re.compile(r"key:.*|holds?:.*|missing|limits|limit:[^ ]*(?<!:waiting)")
 
@@ -89,7 +91,9 @@ class Cluster:
         (folder / "journal").mkdir(exist_ok=True)
         self._journal_before = os.environ.get(FOLDER_VARIABLE)
         os.environ[FOLDER_VARIABLE] = str(folder / "journal")
-        self.env = os.environ | {"ONWARD_REDIS_URL": self.url, "ONWARD_APP": target, "PYTHONPATH": str(ROOT)} | (env or {})
+        self.env = (
+            os.environ | {"ONWARD_REDIS_URL": self.url, "ONWARD_APP": target, "PYTHONPATH": str(ROOT)} | (env or {})
+        )
         self.workers = []
         self._url_before = app.host.url
         attach(app, self.url)

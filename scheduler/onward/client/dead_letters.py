@@ -151,6 +151,7 @@ class DeadLetters:
         decisions.intervene(self._current(), letter.run_id, change)
 
     def _current(self) -> Host:
+        self._app.waiting.ahead.forget()
         self._app.host.follow_policy()
         return self._app.host
 

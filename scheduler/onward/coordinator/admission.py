@@ -79,6 +79,8 @@ def refuse(spot: Spot, unit: Unit, verdict: Verdict, blocking: list[str], inputs
     unit = replace(unit, read=versions(inputs))
     if verdict is Verdict.NOT_TAKEN:
         ended = replace(unit, status=StepStatus.NOT_TAKEN, phase=Phase.IDLE, awaiting=False, draft="")
+        untaken = (source for source in inputs.values() if source.status is StepStatus.NOT_TAKEN)
+        ended.untrusted = asks_in_doubt(spot.step, inputs) or any(source.untrusted for source in untaken)
         return Move(ended, "not taken")
     first = inputs[blocking[0]]
     lack = "is not trusted" if first.answered else f"is {first.status}"
@@ -91,6 +93,12 @@ def refuse(spot: Spot, unit: Unit, verdict: Verdict, blocking: list[str], inputs
         # An abort stops everything below it, also steps that could do without.
         move.unit.aborted, move.unit.draft, move.value = True, "", None
     return move
+
+
+def asks_in_doubt(step: StepPlan, inputs: Mapping[str, Unit]) -> bool:
+    """Whether the step's predicate reads something that is not trusted."""
+    asked = (inputs[name] for edge in step.when or () for name in edge.sources)
+    return any(source.closed and not source.keeps_trust for source in asked)
 
 
 def versions(inputs: Mapping[str, Unit]) -> dict[str, int]:

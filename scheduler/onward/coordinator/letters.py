@@ -45,8 +45,8 @@ def _owed(decision: Decision) -> Iterator[_Debt]:
             yield step.name, UNDO if step.is_map else unit.role, unit.stuck, tally.undo_failed
         if tally.compensation_failed and tally.stuck and unit.closed and not tally.busy:
             yield step.name, COMPENSATE, tally.stuck, tally.compensation_failed
-        if done and unit.unsure and unit.error:
-            yield step.name, "uncertain", unit.error, tally.unsure
+        if done and (unit.unsure or tally.unsure) and unit.error:
+            yield step.name, "uncertain", unit.error if unit.unsure else tally.error or unit.error, tally.unsure
     if done and not run.head.cancelled:
         yield from _for_blockers(decision)
         for name, tally in run.tallies.items():

@@ -36,7 +36,9 @@ def with_downstream(decision: Decision, names: Iterable[str], *, past_writes: bo
     for step in decision.plan.steps:
         reached = step.name in chosen or any(source in found for source in step.sources)
         unit = decision.unit(step)
-        kept = stands(step, unit, decision.tally(step)) if past_writes else step.effect and unit.closed
+        # A map lists its items again, which keeps the writes that stand and finds those that are new.
+        standing = not step.is_map and stands(step, unit, decision.tally(step))
+        kept = standing if past_writes else step.effect and unit.closed
         if reached and not kept:
             found[step.name] = step
     return list(found.values())

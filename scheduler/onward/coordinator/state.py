@@ -115,6 +115,11 @@ class Unit(Struct, omit_defaults=True):
         """Whether it is a primary success on inputs that were all present and trusted."""
         return self.status is StepStatus.SUCCESS and not self.untrusted
 
+    @property
+    def keeps_trust(self) -> bool:
+        """Whether what reads it can be trusted: it is trusted, or was not taken on trusted grounds."""
+        return self.status in (StepStatus.SUCCESS, StepStatus.NOT_TAKEN) and not self.untrusted
+
 
 class Tally(Struct, omit_defaults=True):
     """Counts of a map's items, kept by the ledger so that no decision has to read them all."""

@@ -45,7 +45,7 @@ def settlement(
     unit, item = move.unit, "" if work.item is None else str(work.item)
     entry = move.entry is not None and records.to_json(move.entry).decode()
     delay = records.delay_of(move) if move.delay else 0
-    plain = unit.status is _SUCCESS and not (entry or unit.untrusted or unit.gap or unit.phase)
+    plain = unit.status is _SUCCESS and not (entry or unit.untrusted or unit.gap or unit.phase or unit.stuck)
     where = (work.ref, work.run_id, work.step, item, work.unit.serial)
     facts = records.pack((*where, plain, outcome, int(cost * 1e6), unit.took, delay, entry, extras or False))
     unit.hold, unit.serial = "", 0

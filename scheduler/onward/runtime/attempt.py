@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from msgspec.structs import replace
 
 from onward.coordinator import ladder
-from onward.coordinator.admission import Verdict, admit, refuse, versions
+from onward.coordinator.admission import Verdict, admit, asks_in_doubt, refuse, versions
 from onward.coordinator.classify import classify
 from onward.coordinator.state import Move, Phase
 from onward.flows.errors import NOTHING, FinalError, InputError, StepError, StepTimeout, UnavailableError
@@ -118,6 +118,8 @@ class Attempt(Situation):
             # The items judge their other inputs themselves, but they do not see where the list came from.
             given = read.units[source.name]
             opened.untrusted = (given.untrusted and not total) if source.is_map else not given.trusted
+        if unit.role == RUN and asks_in_doubt(self.routine.step, read.units):
+            opened.untrusted = True
         raise NoCall(Move(opened), {"total": total})
 
     def _prepare_undo(self) -> Callable[..., Any]:

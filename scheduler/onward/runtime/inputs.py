@@ -51,7 +51,7 @@ class Inputs:
             source = self.units.get(name)
             if source is not None and not source.trusted:
                 self.all_plain = False
-                if source.status is not StepStatus.NOT_TAKEN:
+                if not source.keeps_trust:
                     return False
         return not (self.routine.is_item and self.owner.untrusted)
 

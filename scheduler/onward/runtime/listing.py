@@ -114,8 +114,8 @@ class _Review:
         self.step = routine.step
         self.writes = [] if work.unit.refresh else [one for one in _followers(routine.plan, self.step) if one.effect]
         self.shared = versions({name: inputs.units[name] for name in read_sources(routine.plan, self.step, True)})
-        used = (inputs.units[name] for edge in routine.edges for name in edge.sources)
-        self.trusted = all(unit.trusted or unit.status is StepStatus.NOT_TAKEN for unit in used)
+        used = (inputs.units[name] for edge in self.step.edges for name in edge.sources)
+        self.trusted = all(unit.keeps_trust for unit in used)
         (resolved,) = runs.read_fields(inputs.ledger, work.run_id, [f"resolved:{work.step}"])
         self.resolved: dict[str, str | None] = msgspec.json.decode(resolved or b"{}")
 

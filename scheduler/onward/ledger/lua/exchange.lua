@@ -16,7 +16,8 @@ local function profile_of(packed)
 end
 
 local function paused_scope(at, queue)
-  local paused = app.config.paused
+  if app.config_at ~= NOW then read_config() end  -- work that is set aside after its resume would stay there
+  local paused = app.config.paused or {}
   for _, scope in ipairs({'queue:' .. queue, 'flow:' .. at.run.plan.name, 'step:' .. at.step.path}) do
     if paused[scope] then return scope end
   end
@@ -184,6 +185,8 @@ local function running_in(hold, wanted)
       found[#found + 1] = {serial = serial, ref = string.match(entries[i + 1], '^[^\n]+')}
     end
   end
+  -- A process begins its attempts in this order, and recovery takes higher serials for never begun.
+  table.sort(found, function(a, b) return a.serial < b.serial end)
   return found
 end
 

@@ -41,6 +41,7 @@ local function count_down(run, step, doubt)
     if step.clocks then start_clocks(run, step) end
   end
   save(at)
+  return unit.phase
 end
 
 local function fails_fast(run)
@@ -50,18 +51,20 @@ local function fails_fast(run)
 end
 
 local function close_step(run, step, unit)
-  local head, answered = run.head, ANSWERED[unit.status]
+  local head, answered, goes_on = run.head, ANSWERED[unit.status], nil
   if unit.status ~= 'SUCCESS' or unit.gap then head.irregular = true end
   for i = 1, #step.next do
     local link = step.next[i]
     if not (link.streams and unit.listed and not head.barrier) then
-      count_down(run, run.plan.steps[link.step], not answered and (link.hard or unit.aborted))
+      goes_on = count_down(run, run.plan.steps[link.step], not answered and (link.hard or unit.aborted)) or goes_on
     end
   end
   head.open = head.open - 1
+  -- A run that has just got a step to run does not wait for a person.
+  local watched = head.watched and not (goes_on and answered and not head.conflicted and not head.cancelled)
   if head.open == 0 and not head.irregular then
     head.status, head.ended, head.settled, head.open = 'COMPLETED', true, true, nil
-  elseif head.open == 0 or head.watched or (not answered and fails_fast(run)) then
+  elseif head.open == 0 or watched or (not answered and fails_fast(run)) then
     need_decision(run)
   end
 end
@@ -227,7 +230,7 @@ local function start_run(run)
   for _, name in ipairs(roots) do
     local step = run.plan.steps[name]
     local lane = lane_of(run, step)
-    if #roots == 1 then
+    if #roots == 1 or override(step.path, 'queue') then  -- the policy may be gone when a shared ref is claimed
       post(lane, run.id .. '|' .. name)
     elseif not lanes[lane] then
       lanes[lane] = true

@@ -17,6 +17,7 @@ function on_due.start(id)
 end
 
 function on_due.resume(scope)
+  read_config()  -- another release's library may have lifted the pause, and left this cache as it was
   if app.config.paused and app.config.paused[scope] then return end
   local entries = call('LPOP', P .. 'paused:' .. scope, 4 * BATCH)
   for _, entry in ipairs(entries or {}) do post(string.match(entry, '^(%S+) (.+)$')) end
