@@ -402,3 +402,11 @@ def test_delay_and_at_hold_a_run_until_its_time():
     for run in (delayed, timed):
         run.wait(10)
         assert entries(run)[0]["at"] >= start + 0.39
+
+
+def test_keys_and_priorities_may_be_numbers():
+    run = add.options(key=17, priority=0).submit(1)
+    assert add.options(key="17").submit(1) == run
+    assert run.wait(10).snapshot.head.priority == "high"
+    with pytest.raises(InputError, match=r"0 \(first\) to 9"):
+        add.options(priority=10)

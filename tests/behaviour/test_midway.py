@@ -213,3 +213,32 @@ def test_reading_ahead_does_not_hide_a_replay(kit):
     assert [run.wait().status for run in runs[:3]] == ["FAILED"] * 3
     app.dead_letters.replay(letter.id)
     assert runs[3].wait().value == 3
+
+
+greeting = app.flow("greeting", input=list[str], output=int)
+
+
+@greeting.step()
+def title() -> str:
+    if down:
+        raise FinalError("down")
+    return "Dr"
+
+
+@greeting.map(effect=True)
+def greet(name: str = each(greeting.input), known: Outcome[str] = maybe(title)) -> None:
+    paid.append(name)
+
+
+@greeting.result()
+def greeted(receipts: list[None] = needs(greet)) -> int:
+    return len(receipts)
+
+
+def test_items_that_were_written_on_a_gap_keep_the_run_partial():
+    down.add("title")
+    run = greeting.submit(["a"])
+    assert run.wait(settled=True).gaps == ["title"]
+    down.clear()
+    report = run.replay().wait(settled=True)
+    assert (report.status, report.gaps, paid) == ("PARTIAL", ["greet"], ["a"])

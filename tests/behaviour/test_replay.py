@@ -145,3 +145,25 @@ def test_the_callback_hears_of_each_letter_and_is_retried():
     run, _ = play(chain, last="final")
     path = folder() / f"letter-{letters_of(app, run)[0].id}"
     assert json.loads(until(lambda: path.exists() and path.read_text())) == [run.id, "last", "FinalError"]
+
+
+stored = app.flow("stored", input=Script, output=str)
+
+
+@stored.step()
+def extra(script: Script = stored.input) -> str:
+    return act(script, "extra")
+
+
+@stored.result(effect=True)
+def store(found: Outcome[str] = maybe(extra)) -> str:
+    return found.value if found.ok else "nothing"
+
+
+def test_a_write_that_was_made_on_a_gap_keeps_the_run_partial():
+    run = stored.submit({"extra": "final,ok"})
+    assert settle(run).gaps == ["extra"]
+    run.replay()
+    report = settle(run)
+    assert (report.status, report.gaps, report.value) == ("PARTIAL", ["store"], "nothing")
+    assert report.steps["extra"].status == "SUCCESS" and run.would_replay() == []

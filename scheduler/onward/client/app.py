@@ -25,7 +25,7 @@ from onward.flows.names import Duration, checked_name, nearest
 from onward.flows.plan import Plan
 from onward.flows.policy import FlowOptions, Retry, StepOptions
 from onward.flows.statuses import Kind
-from onward.flows.submitting import Options, Priority
+from onward.flows.submitting import Key, Options, Priority
 from onward.flows.timetable import ScheduleOptions, declare
 from onward.ledger import config, fleet
 from onward.runtime.host import Host
@@ -169,10 +169,10 @@ class App:
         name: str,
         input: object = None,
         *,
-        key: str | None = None,
+        key: Key | None = None,
         delay: Duration | None = None,
         at: datetime | None = None,
-        priority: Priority = "normal",
+        priority: Priority | int | None = None,
     ) -> Run[Any]:
         """Submit by name, with none of the workers' code. A job's input is a mapping of its arguments."""
         plan = self.plan(name)

@@ -42,7 +42,10 @@ class _Wait:
         if left <= 0:
             if self.outage:
                 raise TimeoutError(f"run {self.run_id} could not be read: {self.outage[1]}")
-            raise TimeoutError(f"run {self.run_id} has not ended after {self.timeout:g} s; it goes on")
+            raise TimeoutError(
+                f"run {self.run_id} has not ended after {self.timeout:g} s; it goes on, and "
+                f"`onward runs show {self.run_id}` says what it waits for"
+            )
         return min(left, RETRY_AFTER if self.outage else ASK_AGAIN)
 
 

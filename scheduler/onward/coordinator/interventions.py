@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec.structs import replace
 
+from onward.coordinator import gate
 from onward.coordinator.decision import Decision
 from onward.coordinator.letters import topic
 from onward.coordinator.resetting import reset, stands, with_downstream
@@ -51,6 +52,7 @@ def replay(decision: Decision, wish: Replay) -> list[str]:
     steps = with_downstream(decision, chosen)
     if not steps and not resolved and not head.cancelled and not head.overdue:
         return []
+    _mark_kept_writes(decision, {step.name for step in steps})
     untaken = [name for name in plan.signals if run.units[name].status is StepStatus.NOT_TAKEN]
     reset(decision, [*steps, *(plan.by_name[name] for name in untaken)])
     for name in forced & {step.name for step in steps if step.is_map}:
@@ -63,9 +65,20 @@ def replay(decision: Decision, wish: Replay) -> list[str]:
     head.letters, head.lettered, head.overdue = {}, (), ()
     head.replays, head.status, head.start_at = head.replays + 1, RunStatus.PENDING, 0
     head.ended = head.settled = head.cancelled = False
-    head.watched = head.watched or bool(plan.signals)
+    head.watched = head.conflicted or bool(plan.signals)
     head.deadline = run.now + int(plan.timeout * 1000) if plan.timeout else 0
     return [step.name for step in steps]
+
+
+def _mark_kept_writes(decision: Decision, rerun: set[str]) -> None:
+    """A write that was made on a gap still lacks what the replay recovers, so the gap passes to it."""
+    plan = decision.plan
+    refilled = rerun.intersection(gate.gaps(decision.run))
+    for step in plan.steps:
+        unit = decision.unit(step)
+        kept = step.effect and not step.is_map and step.name not in rerun and unit.answered
+        if kept and not unit.trusted and (lacked := refilled & plan.ancestors({step.name})):
+            decision.amend(step, gap=f"it was written while {', '.join(sorted(lacked))} had a gap, and is not repeated")
 
 
 def _causes_of_distrust(decision: Decision) -> set[str]:

@@ -1,6 +1,8 @@
 """Everything that one app declares."""
 
 import importlib
+import importlib.util
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
@@ -12,6 +14,11 @@ from onward.flows.flow import Graph
 from onward.flows.names import checked_name
 from onward.flows.plan import LimitPlan
 from onward.flows.statuses import Kind
+
+
+def _is_the_script(module: str) -> bool:
+    spec = importlib.util.find_spec(module)
+    return bool(spec and spec.origin and spec.origin == getattr(sys.modules["__main__"], "__file__", None))
 
 
 class Catalog:
@@ -37,6 +44,8 @@ class Catalog:
     def import_modules(self) -> None:
         """Import the modules that add to the app."""
         for module in self.include:
+            if module not in sys.modules and _is_the_script(module):
+                sys.modules[module] = sys.modules["__main__"]  # a second import would declare its steps twice
             importlib.import_module(module)
 
     def load(self) -> None:

@@ -15,6 +15,8 @@ U = TypeVar("U")
 
 def _edge(mode: Mode, *sources: object, trusted: bool = False) -> Any:
     nodes = [source for source in sources if isinstance(source, Node)]
+    if any(isinstance(source, Edge) for source in sources):
+        raise DefinitionError(f"{mode}() takes a step; for the run's input, write just `= flow.input`")
     if not nodes or len(nodes) < len(sources):
         raise DefinitionError(f"{mode}() takes a step that is declared with @flow.step(), not {sources!r}")
     if any(node.graph is not nodes[0].graph for node in nodes):

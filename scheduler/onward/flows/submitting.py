@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, Protocol, TypeAlias, TypeVar
+from uuid import UUID
 
 from onward.flows.errors import InputError
 from onward.flows.names import Duration, seconds
@@ -17,11 +18,16 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 Priority: TypeAlias = Literal["high", "normal", "low"]
+Key: TypeAlias = str | int | UUID
 MAX_KEY_LENGTH = 512
+# As Celery numbers priorities on Redis: 0 is served first.
+_NUMBERED: tuple[Priority, ...] = ("high",) * 3 + ("normal",) * 3 + ("low",) * 4
 
 
 def checked_key(key: object) -> str:
-    """A submit key is any text of a sane length."""
+    """A submit key is any text of a sane length. A number or a UUID stands for its text."""
+    if type(key) is int or isinstance(key, UUID):
+        key = str(key)
     if not isinstance(key, str) or not 0 < len(key) <= MAX_KEY_LENGTH or not key.isprintable():
         raise InputError(
             f"a key is printable text of 1 to {MAX_KEY_LENGTH} characters, as in key='order-17'; got {key!r:.80}"
@@ -41,20 +47,22 @@ class Options:
     @classmethod
     def checked(
         cls,
-        key: str | None = None,
+        key: Key | None = None,
         delay: Duration | None = None,
         at: datetime | None = None,
-        priority: Priority = "normal",
+        priority: Priority | int | None = None,
     ) -> "Options":
         """Options as a user gave them."""
         if at is not None and (not isinstance(at, datetime) or at.utcoffset() is None):
             raise InputError(f"at={at!r} must be a datetime with a zone, as in datetime(2030, 1, 31, 9, tzinfo=UTC)")
         if at is not None and delay is not None:
             raise InputError("give delay or at, not both")
-        if priority not in ("high", "normal", "low"):
-            raise InputError(f"priority is {priority!r}; use 'high', 'normal' or 'low'")
+        if isinstance(priority, int) and not isinstance(priority, bool) and 0 <= priority < len(_NUMBERED):
+            priority = _NUMBERED[priority]
+        if isinstance(priority, int) or priority not in (None, "high", "normal", "low"):
+            raise InputError(f"priority is {priority!r}; use 'high', 'normal' or 'low', or 0 (first) to 9 (last)")
         wait = 0 if delay is None else seconds(delay, "delay", zero=True)
-        return cls(None if key is None else checked_key(key), wait, at, priority)
+        return cls(None if key is None else checked_key(key), wait, at, priority or "normal")
 
 
 NO_OPTIONS = Options()
@@ -85,10 +93,10 @@ class Submittable(Generic[P, T]):
     def options(
         self,
         *,
-        key: str | None = None,
+        key: Key | None = None,
         delay: Duration | None = None,
         at: datetime | None = None,
-        priority: Priority = "normal",
+        priority: Priority | int | None = None,
     ) -> "Submittable[P, T]":
         """Submit with a key (the same key and input give the same run), later, or ahead of other work."""
         chosen: Submittable[P, T] = Submittable()
@@ -106,7 +114,7 @@ class Submittable(Generic[P, T]):
         graph = self.graph
         return await graph.submitter.asend(graph.plan, graph.encode_call(args, kwargs), self._options)
 
-    def submit_many(self, inputs: Iterable[Any], *, key: Callable[[Any], str] | None = None) -> "list[Run[T]]":
+    def submit_many(self, inputs: Iterable[Any], *, key: Callable[[Any], Key] | None = None) -> "list[Run[T]]":
         """Submit a run for each input, after checking them all. `key` gives each input its submit key.
 
         A job with one parameter takes values; with several, mappings or tuples of arguments.

@@ -178,7 +178,8 @@ class Attempt(Situation):
             move = Move(replace(aborted, error=amended(failure, traceback="")), "aborted")
         else:
             move = ladder.fail(spot, unit, failure, partial=self._partial_of(error))
-        logger.warning("%s in run %s: %s (%s)", self.label, work.run_id, failure, move.words)
+        where = self.label if work.item is None else f"{self.label}[{work.item}]"
+        logger.warning("%s in run %s: %s (%s)", where, work.run_id, failure, move.words)
         return self._settle(move, failure)
 
     def handed_back(self) -> Settlement:

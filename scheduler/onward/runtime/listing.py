@@ -163,7 +163,10 @@ class _Review:
                 return move
             unit = move.unit
         if step.effect and unit.answered:
-            return Move(replace(unit, role=RUN, stuck=None)) if unit.role == UNDO else None
+            kept = replace(unit, role=RUN, stuck=None) if unit.role == UNDO else unit
+            if outdated and unit.untrusted and not owner.refresh:
+                kept = replace(kept, gap="it was written on inputs that a replay has since made good")
+            return None if kept == unit else Move(kept)
         wanted = not unit.closed if owner.refresh else unit.falls_short
         if not (wanted or outdated or unit.conflicted or owner.redo_all):
             return None

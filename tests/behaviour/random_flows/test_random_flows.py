@@ -43,7 +43,7 @@ def standing_writes(run):
     return Counter((entry["step"], entry["key"]) for entry in applied if entry["idempotency_key"] not in undone)
 
 
-def check_table(shape, report, letters, cancelled):
+def check_table(shape, report, letters, cancelled, written_on_gaps=frozenset()):
     steps = report.steps.values()
     statuses = {step.status for step in steps}
     statuses |= {unit.status for step in shape.steps for unit in units_of(report, step).values()}
@@ -55,7 +55,7 @@ def check_table(shape, report, letters, cancelled):
     else:
         lacking = statuses & {"SKIPPED", "BLOCKED", "CANCELLED"}
         assert report.status == status_by_table(statuses, report.gaps)
-        assert bool(lacking) == bool(report.gaps) or (shape.races and not lacking)
+        assert bool(lacking) == bool(set(report.gaps) - written_on_gaps) or (shape.races and not lacking)
         assert report.has_value or report.steps[shape.steps[-1].name].status == "NOT_TAKEN"
         assert "UNDONE" not in statuses
 
@@ -101,6 +101,15 @@ def heal_and_replay(shape, run, report):
     run.replay(resolve=resolve)
 
 
+def writes_on_gaps(shape, run, report):
+    """The writes that stand although something above them had a gap. A replay does not repeat them."""
+    return {
+        step.name
+        for step in shape.steps
+        if standing_writes(run)[step.name, None] and shape.above(step).intersection(report.gaps)
+    }
+
+
 def cancel_soon(run, rng):
     time.sleep(rng.random() / 100)
     return run.cancel()
@@ -115,7 +124,7 @@ def may_stay_short(shape):
 
 
 def test_every_run_ends_as_the_rules_say_and_a_replay_completes_it(cluster):
-    rng, cases, seen = random.Random(SEED), [], Counter()
+    rng, cases, seen, written_on_gaps = random.Random(SEED), [], Counter(), {}
     for shape in shapes:
         for step in (step for step in shape.steps if step.policy):
             app.policy.set(f"{shape.name}.{step.name}", **step.policy)
@@ -141,12 +150,14 @@ def test_every_run_ends_as_the_rules_say_and_a_replay_completes_it(cluster):
             check_forecast(shape, script, report)
         check_writes(shape, run, report, letters)
         check_undo_order(shape, run)
+        written_on_gaps[run.id] = writes_on_gaps(shape, run, report)
         heal_and_replay(shape, run, report)
 
     def second_life(shape, _script, run, _cancelled, report, letters):
-        check_table(shape, report, letters, cancelled=False)
+        check_table(shape, report, letters, cancelled=False, written_on_gaps=written_on_gaps[run.id])
         check_writes(shape, run, report, letters)
-        assert may_stay_short(shape) or report.status.startswith("COMPLETED")
+        only_old_writes = report.status == "PARTIAL" and set(report.gaps) <= written_on_gaps[run.id]
+        assert may_stay_short(shape) or only_old_writes or report.status.startswith("COMPLETED")
 
     check_each(first_life)
     check_each(second_life)

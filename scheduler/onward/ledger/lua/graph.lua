@@ -1,5 +1,6 @@
 -- What follows from a unit's change without a decision: counting down, feeding maps, ending a clean run.
 
+local LARGE_FLOW = 100
 local WINDOW = 8192  -- the most items of one map that are queued at a time
 
 -- While a worker settles, what becomes ready collects here, and it may keep going with it.
@@ -64,8 +65,10 @@ local function close_step(run, step, unit)
   local watched = head.watched and not (goes_on and answered and not head.conflicted and not head.cancelled)
   if head.open == 0 and not head.irregular then
     head.status, head.ended, head.settled, head.open = 'COMPLETED', true, true, nil
-  elseif head.open == 0 or watched or (not answered and fails_fast(run)) then
+  elseif head.open == 0 or (watched and run.plan.size <= LARGE_FLOW) or (not answered and fails_fast(run)) then
     need_decision(run)
+  elseif watched then
+    wake_at(run, NOW + math.ceil(run.plan.size / 50))  -- a decision reads every step, so these ends share one
   end
 end
 
