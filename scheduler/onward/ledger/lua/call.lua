@@ -38,7 +38,7 @@ local function begin(prefix)
   if not app then
     if app_count > 200 then apps, app_count = {}, 0 end
     app = {plans = {}, plan_count = 0, open = {}, profiles = {}, stats = {}, slots = {}, config_at = 0}
-    app.warm, app.warm_count, app.warm_since = {}, 0, 0
+    app.warm, app.decoded, app.warm_count, app.warm_since = {}, {}, 0, 0
     apps[prefix], app_count = app, app_count + 1
   end
   NOW = clock(prefix)

@@ -166,15 +166,23 @@ end
 local function describe(at)
   local run, step = at.run, at.step
   local fields = at.item and step.item_fields or step.fields
-  local inputs = false
-  if fields and fits_inline(run, fields) then inputs = read_inputs(run, fields) end
+  local shared, inputs = run.shared, false
+  if shared and shared.fields == fields and shared.head == run.packed_head then
+    inputs = shared.inputs
+  elseif fields and fits_inline(run, fields) then
+    inputs = read_inputs(run, fields)
+    -- A map's items all get the same, until the run's next revision.
+    if at.item then run.shared = {fields = fields, head = run.packed_head, inputs = inputs} end
+  end
   local unit = at.packed or run.writes[step.field] or pack(at.unit)
   if not at.item then return {at.ref, run.packed_head, unit, inputs} end
   local item = at.item
-  local argument = step.upstream and call('HMGET', items_key(run, step.upstream), 'v:' .. item, 's:' .. item)
-    or {call('HGET', at.key, 'a:' .. item), false}
-  local key = step.keyed_by and call('HGET', items_key(run, step.keyed_by), 'k:' .. item)
-  return {at.ref, run.packed_head, unit, inputs, argument[1], argument[2], key or false}
+  local key = step.keyed_by and call('HGET', items_key(run, step.keyed_by), 'k:' .. item) or false
+  if not step.upstream then
+    return {at.ref, run.packed_head, unit, inputs, call('HGET', at.key, 'a:' .. item), false, key}
+  end
+  local before = call('HMGET', items_key(run, step.upstream), 'v:' .. item, at.field)
+  return {at.ref, run.packed_head, unit, inputs, before[1], before[2], key}
 end
 
 local function running_in(hold, wanted)
@@ -274,6 +282,6 @@ transition('exchange', function(args)
   local reply = {NOW, app.config.revision, turn.held, errands or false, nil}
   local started = turn.started
   for i = 1, #started do reply[4 + i] = describe(started[i]) end
-  for i = 1, #started do keep_warm(started[i].run) end
+  for i = 1, #started do keep_warm(started[i]) end
   return reply
 end)

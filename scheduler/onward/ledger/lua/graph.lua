@@ -94,8 +94,7 @@ end
 
 -- A map whose every item succeeded ends here. Any other end is the coordinator's to judge.
 local function review_map(run, step)
-  local at, tally = step_place(run, step), tally_of(run, step)
-  local map = at.unit
+  local map, tally = step_unit(run, step), tally_of(run, step)
   if map.phase ~= 'open' or map.role or map.halted then
     if not tally.busy or (map.status == 'COMPENSATING' and not tally.repairing) then need_decision(run) end
   elseif tally.closed == tally.total then
@@ -104,7 +103,7 @@ local function review_map(run, step)
     end
     map.status, map.phase, map.error = 'SUCCESS', nil, nil
     map.untrusted = map.untrusted or (tally.untrusted and true)
-    save(at)
+    save(step_place(run, step))
     close_step(run, step, map)
   elseif tally.asking and (tally.asking == tally.total - (tally.closed or 0) or tally.asking == step.concurrency) then
     need_decision(run)

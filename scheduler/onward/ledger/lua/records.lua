@@ -39,21 +39,40 @@ end
 -- changes the head's revision, so the copy is good for as long as the stored head is the same.
 local WARM_RUNS = 4096
 
-local function keep_warm(run)
-  if app.warm_count >= WARM_RUNS then app.warm, app.warm_count = {}, 0 end
+local function cool_down()
+  app.warm, app.decoded, app.warm_count, app.warm_since = {}, {}, 0, app.config_at
+end
+
+-- Items and tallies change without a new revision, so they are kept by their stored form instead.
+local function keep_decoded(packed, record)
+  app.decoded[packed], app.warm_count = record, app.warm_count + 1
+end
+
+local function take_decoded(packed)
+  local record = app.decoded[packed]
+  if not record then return unpack_record(packed) end
+  app.decoded[packed], app.warm_count = nil, app.warm_count - 1
+  return record
+end
+
+local function keep_warm(at)
+  local run = at.run
+  if app.warm_count >= WARM_RUNS then cool_down() end
+  if at.item then keep_decoded(at.packed, at.unit) end
+  if app.warm[run.id] then return end
+  local packed_tally = run.writes[at.step.tally_field]
+  if packed_tally then keep_decoded(packed_tally, run.tallies[at.step.name]) end
   run.writes = {head = nil, input = nil, third = nil}  -- room for four, so that it is seldom resized
-  run.revised, run.undecided, run.wake = nil, nil, nil
+  run.revised, run.undecided, run.wake, run.tallies = nil, nil, nil, nil
   app.warm[run.id], app.warm_count = run, app.warm_count + 1
 end
 
 local function take_warm(id)
-  if app.warm_since ~= app.config_at then app.warm, app.warm_count, app.warm_since = {}, 0, app.config_at end
+  if app.warm_since ~= app.config_at then cool_down() end
   local run = app.warm[id]
   if not run then return nil end
   app.warm[id], app.warm_count = nil, app.warm_count - 1  -- a call that fails leaves no half-changed copy
-  if call('HGET', run.key, 'head') ~= run.packed_head then return nil end
-  run.tallies = nil  -- items change them without a new revision
-  return enlist(run)
+  return call('HGET', run.key, 'head') == run.packed_head and enlist(run) or nil
 end
 
 local function decode_unit(step, packed)
@@ -109,7 +128,7 @@ local function place_of(ref, id, name, item, sweep)
     run = run, step = step, item = item, key = key, field = field, sweep = sweep ~= '' and tonumber(sweep),
     ref = sweep == '' and ref or id .. '|' .. name .. '|' .. item,
     packed = nil,
-    unit = packed and unpack_record(packed)
+    unit = packed and take_decoded(packed)
       or {status = nil, phase = nil, worker = nil, started = nil, hold = nil, serial = nil},
   }
 end
@@ -120,11 +139,11 @@ local function locate(ref)
 end
 
 local function tally_of(run, step)
-  run.tallies = run.tallies or {}
+  run.tallies = run.tallies or {[step.name] = false}
   local tally = run.tallies[step.name]
   if not tally then
     local packed = call('HGET', run.key, step.tally_field)
-    tally = packed and unpack_record(packed) or {}
+    tally = packed and take_decoded(packed) or {}
     run.tallies[step.name] = tally
   end
   return tally
@@ -142,20 +161,20 @@ end
 -- Adds an item to its map's counts, or with sign -1 takes it out.
 local function count_item(at, sign)
   local unit, step = at.unit, at.step
-  local status = unit.status
-  if not status and not unit.phase and not unit.spawned then return end
-  local tally = tally_of(at.run, step)
+  local status, phase = unit.status, unit.phase
+  if not status and not phase and not unit.spawned then return end
+  local tally, closed = tally_of(at.run, step), status and not UNFINISHED[status]
   at.run.writes[step.tally_field] = tally
-  if unit.phase == 'running' then add(tally, 'running', sign) end
+  if phase == 'running' then add(tally, 'running', sign) end
   if unit.asks then add(tally, 'asking', sign) end
-  if is_protected(at.step, unit, true) then
+  if phase and is_protected(step, unit, true) then
     -- A decision that saw no write under way must not stand.
     if not tally.busy then revise(at.run) end
     add(tally, 'busy', sign)
   end
   if unit.spawned and not unit.undone then add(tally, 'spawned', sign) end
-  if unit.unsure and (is_closed(unit) or unit.phase == 'staged') then add(tally, 'unsure', sign) end
-  if not is_closed(unit) then return end
+  if unit.unsure and (closed or phase == 'staged') then add(tally, 'unsure', sign) end
+  if not closed then return end
   add(tally, 'closed', sign)
   if ANSWERED[status] or unit.draft then add(tally, 'valued', sign) end
   if ANSWERED[status] then
