@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import os
 import time
 
 from onward import App, GapError, Outcome, maybe, needs
@@ -99,6 +100,7 @@ def with_traps():
         _trap(holds, "exchange", f"settling {step}", _settles(step))
     _trap(worker, "publish_chord", "publish")
     _trap(chords.LedgerBackend, "on_chord_part_return", "body", lambda self, request, state, result, **_: bool(result))
-    _trap(runs, "commit", "decision")
+    main_process = os.getpid()  # its sweep decides too, and its death would leave no worker
+    _trap(runs, "commit", "decision", lambda *args, **options: os.getpid() != main_process)
     _trap(holds, "recover", "recovery")
     return app

@@ -31,6 +31,8 @@ Channel, Transport = redis_transport.Channel, redis_transport.Transport
         (Channel, "_brpop_read", "self options", Channel.__init__),
         (Channel, "_basic_cancel", "self consumer_tag", Channel.basic_cancel),
         (Channel, "_queue_bind", "self exchange routing_key pattern queue", Channel.queue_bind),
+        (Channel, "_receive", "self", Channel.__init__),
+        (Channel, "_subscribe", "self", redis_transport.MultiChannelPoller._register_LISTEN),
         (Channel, "_size", "self queue", Channel.queue_declare),
         (Transport, "_deliver", "self message queue", Channel._brpop_read),
         (asynpool.AsynPool, "_create_worker_process", "self i", billiard.pool.Pool._repopulate_pool),

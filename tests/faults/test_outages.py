@@ -156,6 +156,7 @@ def test_a_full_server_refuses_submits_and_accepted_runs_finish(own_cluster, poo
     own_cluster.redis.config_set("maxmemory", 0)
     own_cluster.assert_no_leaks()
     assert flows.echo.submit("room again").wait(30).value == "room again"
+    assert "Connection to broker lost" not in worker.log
     assert "Traceback" not in worker.log
 
 

@@ -20,12 +20,16 @@ logger = logging.getLogger("onward")
 
 RECONNECT = {"interval_start": 0.25, "interval_step": 0.25, "interval_max": 1}  # kombu's own pauses grow to 30 s
 COMPLAINT_SECONDS = 10.0
+RESUBSCRIBE_SECONDS = 5.0
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
 @cache
 def _tolerant(transport: Any) -> Any:
     class Channel(transport.Channel):  # type: ignore[misc]
+        _in_poll: Any  # the connection of a pop that is under way
+        _subscribe_after = 0.0
+
         def _brpop_read(self, **options: Any) -> Any:
             try:
                 return super()._brpop_read(**options)
@@ -40,6 +44,20 @@ def _tolerant(transport: Any) -> Any:
             # Nothing reads a fanout's stored binding. A full server would refuse it, and a killed worker leave it.
             self._fanout_queues[queue] = (exchange, routing_key.replace("#", "*"))
             self._expires.pop(queue, None)
+
+        def _subscribe(self) -> None:
+            if time.monotonic() > self._subscribe_after:
+                super()._subscribe()
+
+        def _receive(self) -> Any:
+            try:
+                return super()._receive()
+            except self.ResponseError as error:
+                if type(error).__name__ != "OutOfMemoryError":
+                    raise
+                # A full Redis 8 refuses subscriptions. Remote control can wait; the queues cannot.
+                self._in_listen, self._subscribe_after = None, time.monotonic() + RESUBSCRIBE_SECONDS
+                return False
 
         def _size(self, queue: str) -> int:
             # kombu counts in a transaction, which a full server refuses.
