@@ -65,6 +65,7 @@ class Notices:
                 if not self._is_needed():
                     return
                 time.sleep(0.2)
+                self._tell(None)  # with no subscription, as on a full server, waiters must look for themselves
             finally:
                 connection.disconnect()
 
