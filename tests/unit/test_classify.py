@@ -120,7 +120,7 @@ KINDS = [
 ]
 
 
-@pytest.mark.parametrize(("error", "kind", "kind_in_write"), KINDS, ids=lambda part: repr(part)[:30])
+@pytest.mark.parametrize(("error", "kind", "kind_in_write"), KINDS, ids=lambda part: type(part).__name__)
 def test_kinds(error, kind, kind_in_write):
     assert classify(error).kind is Kind(kind)
     assert classify(error, write=True).kind is Kind(kind_in_write)

@@ -175,7 +175,7 @@ SURVIVORS = [
 ]
 
 
-@pytest.mark.parametrize(("annotation", "value"), SURVIVORS, ids=lambda part: repr(part)[:30])
+@pytest.mark.parametrize(("annotation", "value"), SURVIVORS, ids=lambda part: type(part).__name__)
 def test_an_unusual_value_comes_back_equal_alone_and_inside_a_model(annotation, value):
     codec = Codec(annotation, "step")
     back = codec.decode(codec.encode(value))
@@ -186,7 +186,7 @@ def test_an_unusual_value_comes_back_equal_alone_and_inside_a_model(annotation, 
     assert codec.decode(codec.encode(model(payload=value))).payload == value
 
 
-@pytest.mark.parametrize(("annotation", "value"), SURVIVORS, ids=lambda part: repr(part)[:30])
+@pytest.mark.parametrize(("annotation", "value"), SURVIVORS, ids=lambda part: type(part).__name__)
 def test_a_process_without_the_code_stores_the_same_json(annotation, value):
     codec = Codec(annotation, "step")
     assert encode_by_schema(codec.schema(), value, "step") == codec.encode(value)
