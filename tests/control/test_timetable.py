@@ -142,7 +142,7 @@ def test_a_bad_limit_or_breaker_is_refused(make, said):
         ({"delay": -1}, "0 or more.*as in 30"),
         ({"delay": "5m"}, "as in 30 or timedelta"),
         ({"delay": 1, "at": datetime(2030, 1, 1, tzinfo=UTC)}, "not both"),
-        ({"priority": 1}, "'high', 'normal' or 'low'"),
+        ({"priority": 10}, "'high', 'normal' or 'low'"),
     ],
 )
 def test_bad_submit_options_are_refused(app, options, said):
