@@ -81,6 +81,7 @@ def replays(bench: Bench, size: int) -> float:
 
 
 ORDER = flows.Order(customer="c", lines=[flows.Line(sku="s", price=Decimal("9.90"), tags=["a", "b"])] * 20)
+PARALLEL = one_run(flows.parallels.__getitem__, lambda _: 1, int)
 CASES: dict[str, tuple[str, int, Measure]] = {
     "asubmit": ("`asubmit`, one after another, to the last result (runs)", 10_000, asubmit(together=False)),
     "gather": ("`asubmit`, all at once, to the last result (runs)", 10_000, asubmit(together=True)),
@@ -89,7 +90,8 @@ CASES: dict[str, tuple[str, int, Measure]] = {
     "1mb": ("Values of 1 MB (steps)", 200, passing(flows.texts, "x" * 1_000_000)),
     "models": ("Nested models, 20 lines each (steps)", 5000, passing(flows.orders, ORDER)),
     "chain": ("One chain (steps)", 1000, one_run(flows.chains.__getitem__, lambda _: 1, lambda _: 1)),
-    "parallel": ("Named parallel steps (steps)", 1000, one_run(flows.parallels.__getitem__, lambda _: 1, int)),
+    "parallel": ("Named parallel steps, the flow's first run (steps)", 1000, PARALLEL),
+    "parallel-again": ("Named parallel steps, a later run (steps)", 1000, PARALLEL),
     "map": ("One map (branches)", 100_000, one_run(lambda _: flows.fan, lambda size: [0.0] * size, int)),
     "retry": ("30% retrying (runs)", 10_000, many(flows.flaky)),
     "fallback": ("All falling back (runs)", 10_000, many(flows.degraded)),

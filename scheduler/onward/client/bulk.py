@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from onward.client.operating import ReplayWish
+from onward.coordinator.state import Letter
 from onward.flows.errors import InputError, NotFoundError, ReplayError
 from onward.ledger import letters
 
@@ -60,9 +61,9 @@ def replay_letters(
     wanted = wish or ReplayWish()
     counted: set[tuple[str, str]] = set()
 
-    def replay(letter_id: str, flow: str, progress: Progress) -> bool:
-        run_id = letter_id.rpartition("-")[0]
-        steps = [step for step in app.dead_letters.act(letter_id, wanted) if (run_id, step) not in counted]
+    def replay(letter: Letter, progress: Progress) -> bool:
+        run_id, flow = letter.run_id, letter.flow
+        steps = [step for step in app.dead_letters.act_on(letter, wanted) if (run_id, step) not in counted]
         if wanted.dry_run:  # nothing is closed, so a run's second letter would count its steps again
             counted.update((run_id, step) for step in steps)
         progress.steps.update(f"{flow}.{step}" for step in steps)
@@ -88,9 +89,9 @@ def discard_letters(
 ) -> Progress:
     """Give letters up. `rate` and `on_progress` are as for `replay_letters`."""
 
-    def discard(letter_id: str, flow: str, progress: Progress) -> bool:
+    def discard(letter: Letter, progress: Progress) -> bool:
         if not dry_run:
-            app.dead_letters.discard(letter_id, by=by)
+            app.dead_letters.discard(letter.id, by=by)
         return True
 
     return _work_through(app, ids, discard, None if dry_run else rate, on_progress)
@@ -106,7 +107,7 @@ def checked_rate(rate: float | None) -> float | None:
 def _work_through(
     app: "App",
     ids: Sequence[str],
-    act: Callable[[str, str, Progress], bool],
+    act: Callable[[Letter, Progress], bool],
     rate: float | None,
     on_progress: OnProgress | None,
 ) -> Progress:
@@ -115,13 +116,14 @@ def _work_through(
     progress = Progress(len(ids))
     for first in range(0, len(ids), PAGE):
         page = ids[first : first + PAGE]
-        flows = {letter.id: letter.flow for letter in letters.read_letters(app.host.ledger, page)}
+        app.host.follow_policy()
+        stored = {letter.id: letter for letter in letters.read_letters(app.host.ledger, page)}
         for letter_id in page:
             try:
-                if gap and letter_id in flows:
+                if gap and letter_id in stored:
                     time.sleep(max(0.0, due - time.monotonic()))
                     due = max(due, time.monotonic() - gap) + gap  # a stall earns no burst
-                acted = letter_id in flows and act(letter_id, flows[letter_id], progress)
+                acted = letter_id in stored and act(stored[letter_id], progress)
                 progress.done += acted
                 progress.passed += not acted
             except (ReplayError, InputError, NotFoundError) as refusal:

@@ -117,18 +117,20 @@ class DeadLetters:
         by: str | None = None,
     ) -> Run[Any]:
         """Replay a letter's run, as `Run.replay` does; for an undo or a clean-up, only that handler."""
-        self.act(id, operating.ReplayWish(from_step, input, resolve or {}, by))
-        return self._app.run(id.rpartition("-")[0])
-
-    def act(self, id: str, wish: operating.ReplayWish) -> builtins.list[str]:
-        """Replay a letter, and give what runs again. Nothing, if it was replayed before."""
-        host = self._current()
+        self._current()
         try:
             letter = self._stored(id)
         except NotFoundError:
-            if self._was_replayed(id):
-                return []
-            raise
+            if not self._was_replayed(id):
+                raise
+        else:
+            self.act_on(letter, operating.ReplayWish(from_step, input, resolve or {}, by))
+        return self._app.run(id.rpartition("-")[0])
+
+    def act_on(self, letter: Letter, wish: operating.ReplayWish) -> builtins.list[str]:
+        """Replay a stored letter, and give what runs again. Nothing, if it was replayed since it was read."""
+        host, id = self._app.host, letter.id
+        self._app.waiting.ahead.forget()
 
         def retry(decision: Decision) -> bool:
             is_open = id in decision.head.letters.values()
