@@ -138,6 +138,16 @@ def worker_memory(bench: Bench, steps: int) -> Rows:
             yield label, f"{before:.1f} and {resident(worker):.1f} MiB"
 
 
+def waiting_steps(bench: Bench, total: int) -> Rows:
+    with workers(bench, "async") as (worker,):
+        runs = sleeps.submit_many(range(total))
+        until(lambda: count(bench, "sleeps", "RUNNING") == total)
+        (child,) = psutil.Process(worker.popen.pid).children()
+        yield f"an async process that holds {total:,} waiting steps", f"{child.memory_info().rss / 2**20:.0f} MiB"
+        for run in runs:
+            run.cancel()
+
+
 def recovery(bench: Bench) -> Rows:
     """Each fault strikes a worker of its own, at the same time, with an idle worker standing by."""
     faults: dict[str, Callable[[psutil.Process], None]] = {
@@ -203,6 +213,7 @@ def main() -> None:
         app.host.url = bench.server.url
         rows = [
             *bytes_per_run(bench, 40_000 // scale),
+            *waiting_steps(bench, 4000 // scale),
             *recovery(bench),
             *held_work(bench),
             *longest_script(bench, 20_000 // scale),

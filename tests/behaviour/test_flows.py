@@ -410,3 +410,10 @@ def test_keys_and_priorities_may_be_numbers():
     assert run.wait(10).snapshot.head.priority == "high"
     with pytest.raises(InputError, match=r"0 \(first\) to 9"):
         add.options(priority=10)
+
+
+def test_async_calls_one_after_another():
+    async def main():
+        return [(await (await length.asubmit("a" * n))).value for n in range(20)]
+
+    assert asyncio.run(main()) == list(range(20))

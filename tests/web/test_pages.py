@@ -51,3 +51,12 @@ def test_every_page_of_an_empty_app_on_a_unix_socket_is_served_without_a_warning
                 assert password not in flower.get(path), path
             assert flower.http.get("/worker/nobody").status_code == 404  # by now the search for workers is over
             assert len([line for line in flower.log.splitlines() if "/worker/nobody" not in line]) == 1, flower.log
+
+
+def test_a_flower_that_was_down_shows_what_happened_meanwhile(cluster, topic):
+    done, failed = ended(flows.add.submit(1)), ended(flows.fragile.submit(topic))
+    with Flower(cluster) as late:
+        listed = late.get("/runs")
+        assert done.id in listed and failed.id in listed
+        assert topic in late.get(f"/runs/{failed.id}")
+        assert "fragile" in late.get("/dead-letters")
