@@ -148,10 +148,11 @@ def surroundings_table(small: bool) -> str:
         with bench.running([relay]), workers(bench, 2, url=f"redis://127.0.0.1:{port}/0"):
             connect(f"redis://127.0.0.1:{port}/0")
             found["Redis 1 ms away, for submitter and workers"] = rates()
-    with open_bench(durable=True) as bench:
-        connect(bench.server.url)
-        with workers(bench, 2):
-            found["Append-only file on"] = rates()
+    for syncing in ("everysec", "always"):
+        with open_bench(durable=True, options=["--appendfsync", syncing]) as bench:
+            connect(bench.server.url)
+            with workers(bench, 2):
+                found[f"Append-only file, `appendfsync {syncing}`"] = rates()
     plain = found["None of these"]
     rows = [
         [name, *(f"{rate:,.0f} ({rate / base - 1:+.0%})" for rate, base in zip(pair, plain, strict=True))]

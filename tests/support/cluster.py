@@ -28,6 +28,11 @@ LASTING = re.compile(
 PASSING = re.compile(r"key:.*|holds?:.*|missing|limits|limit:[^ ]*(?<!:waiting)")
 
 
+def own_server(folder, durable):
+    # Only processes are killed here. Against that, a file that is written and never synced is as safe as a synced one.
+    return PrivateRedis(folder / "redis", port=free_port(), durable=durable, options=["--appendfsync", "no"])
+
+
 def attach(app, url):
     """Point an app that was declared at import at a server, forgetting any earlier one."""
     app.host.url, app.host.policy = url, Policy(Config())
@@ -84,7 +89,7 @@ class Cluster:
     def __init__(self, app, target, folder, *, pool="prefork", server=None, url=None, durable=False, env=None):
         self.app, self.folder, self.pool = app, folder, pool
         self.owns_server = server is None and url is None
-        self.server = PrivateRedis(folder / "redis", port=free_port(), durable=durable) if self.owns_server else server
+        self.server = own_server(folder, durable) if self.owns_server else server
         if self.owns_server:
             self.server.start()
         self.url = url or self.server.url

@@ -91,7 +91,7 @@ def _persistence(info: dict[str, str]) -> Finding:
         return Finding("persistence", "error", "the last write to disk failed; see the server's log and free space")
     if info.get("aof_enabled") == "1":
         return Finding("persistence", "ok", "the append-only file is on")
-    advice = "a crash of Redis loses every run since the last snapshot; set appendonly yes"
+    advice = "a crash of Redis loses every run since the last snapshot; set appendonly yes and appendfsync always"
     return Finding("persistence", "warning", f"there is no append-only file, so {advice}")
 
 

@@ -157,6 +157,8 @@ class PrivateRedis:
             "--port": str(self.port or 0),
             "--save": "",
             "--appendonly": "yes" if self._durable else "no",
+            # With "everysec", Redis acknowledges writes that it holds back while the disk is busy.
+            "--appendfsync": "always",
         }
         if self.port is None:
             settings |= {"--unixsocket": str(self._socket), "--unixsocketperm": "600"}
