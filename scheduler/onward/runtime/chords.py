@@ -6,11 +6,13 @@ so they are used only in this module, and a contract test covers them.
 """
 
 import logging
+from contextlib import suppress
 from typing import Any
 
 from celery import Celery, chord, signature, states
 from celery.backends.redis import RedisBackend
 
+from onward.flows.errors import UnavailableError
 from onward.ledger import holds
 from onward.ledger.fleet import KOMBU_PRIORITY, celery_queue
 from onward.ledger.ledger import Ledger
@@ -39,7 +41,8 @@ def publish_chord(celery: Celery, ledger: Ledger, messages: list[str]) -> None:
 def _send_plainly(ledger: Ledger, messages: list[str], error: Exception) -> None:
     # The ledger can push where kombu cannot, as on a full server. A message that arrives twice does no harm.
     logger.info("a chord could not be published (%s); its branches go as plain messages", type(error).__name__)
-    holds.resend(ledger, messages)
+    with suppress(UnavailableError):  # they are recorded, so the sweep sends them once Redis is back
+        holds.resend(ledger, messages)
 
 
 class LedgerBackend(RedisBackend):  # type: ignore[misc]
