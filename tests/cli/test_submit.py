@@ -71,7 +71,7 @@ def test_delay_at_and_priority_reach_the_run(onward):
     [
         (['{"a": "x"}'], "the input of add: a"),
         (['{"a": 1, "c": 2}'], "the input of add: c"),
-        (['{"a": 1,\n}'], "line 2, column 1: not JSON"),
+        (['{"a":\n}'], "line 2, column 1: not JSON"),
         (['{"a": NaN}'], "NaN is not JSON"),
         (['{"a": 1, "a": 2}'], "'a' is given twice"),
         (["[" * 100_000], "nested more than"),

@@ -9,6 +9,7 @@ import pytest
 
 from tests.faults import flows
 from tests.faults.flows import TARGET, app  # noqa: F401
+from tests.support.cluster import is_running
 from tests.support.journal import entries, seen, switch_on, until
 
 PROCESSES = 3
@@ -19,7 +20,7 @@ def whole_pool(cluster):
     """After each test every slot is back, and Celery has had nothing to say about a lost task."""
     yield
     worker = cluster.workers[0]
-    until(lambda: sum(psutil.Process(pid).status() != "zombie" for pid in worker.children()) == PROCESSES)
+    until(lambda: sum(map(is_running, worker.children())) == PROCESSES)
     assert "WorkerLostError" not in worker.log
 
 

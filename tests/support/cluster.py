@@ -28,6 +28,13 @@ LASTING = re.compile(
 PASSING = re.compile(r"key:.*|holds?:.*|missing|limits|limit:[^ ]*(?<!:waiting)")
 
 
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def own_server(folder, durable):
     # Only processes are killed here. Against that, a file that is written and never synced is as safe as a synced one.
     return PrivateRedis(folder / "redis", port=free_port(), durable=durable, options=["--appendfsync", "no"])
