@@ -5,9 +5,11 @@ import os
 import signal
 import socket
 import time
+import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
+from types import FrameType
 from typing import Any
 
 from celery import Celery, bootsteps, current_app, signals
@@ -130,10 +132,10 @@ class Worker:
         signals.task_prerun.disconnect(self._before_first_task)
         engine, usual = self.celery.onward_engine, signal.getsignal(signal.SIGTERM)
 
-        def on_sigterm(*args: Any) -> None:
+        def on_sigterm(signum: int, frame: FrameType | None) -> None:
             # Sent to the whole process group, it asks for a drain, which the main process runs.
-            if not engine.busy and callable(usual):
-                usual(*args)
+            if not engine.busy and callable(usual) and _may_exit_from(frame):
+                usual(signum, frame)
 
         signal.signal(INTERRUPT, engine.on_interrupt)
         for signum in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
@@ -147,6 +149,12 @@ class Worker:
                 engine.run_hooks([hook])
             except Exception:
                 logger.exception("a stop hook failed")
+
+
+def _may_exit_from(frame: FrameType | None) -> bool:
+    """Not from a finaliser, which would swallow the exit, nor while a chord's body is being released."""
+    callers = (caller for caller, _ in traceback.walk_stack(frame))
+    return not any(caller.f_code.co_name in ("__del__", "on_chord_part_return") for caller in callers)
 
 
 def _pool(keeper: Keeper) -> type:
