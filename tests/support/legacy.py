@@ -36,7 +36,7 @@ def price(self, ticket, amount=1):
         case "flaky" if is_first:
             raise ConnectionResetError("the line dropped")
         case "retrying" if is_first:
-            raise self.retry(countdown=0)
+            raise self.retry(countdown=1)  # with 0, Celery may store RETRY over the SUCCESS that follows it
         case "dying" if is_first:
             os.kill(os.getpid(), signal.SIGKILL)
         case "broken":
