@@ -79,7 +79,8 @@ def not_written(spot: Spot, unit: Unit) -> Move:
     unit = replace(unit, unsure=False, role=unit.resume, checks=0)
     if unit.error:
         unit.error = amended(unit.error, kind=Kind.TRANSIENT)
-    return _said("the write had not happened", _retry(spot, unit) or descend(spot, unit))
+    retry_after = unit.error.retry_after if unit.error else None
+    return _said("the write had not happened", _retry(spot, unit, retry_after) or descend(spot, unit))
 
 
 def unstart(unit: Unit, *, delay: float = 0, reason: str = "") -> Move:
@@ -115,9 +116,8 @@ def descend(spot: Spot, unit: Unit) -> Move:
     if spot.lists_items:
         return conclude(spot, unit)
     fresh = replace(unit, tries=0, crashes=0, alone=False, children=())
-    later = step.fallbacks if unit.role == RUN else step.fallbacks[step.fallbacks.index(unit.role) + 1 :]
-    if later and step.use_fallback:
-        fresh.status, fresh.phase, fresh.role = StepStatus.FAILED_RETRYABLE, Phase.READY, later[0]
+    if fallback := _next_fallback(spot, unit):
+        fresh.status, fresh.phase, fresh.role = StepStatus.FAILED_RETRYABLE, Phase.READY, fallback
         return Move(fresh, "sent to fallback")
     if COMPENSATE not in step.handlers or not step.use_compensation:
         return conclude(spot, unit)
@@ -140,6 +140,15 @@ def conclude(spot: Spot, unit: Unit, status: StepStatus | None = None) -> Move:
     move = Move(ended) if aborts else _with_default(spot, ended)
     move.words = "aborted" if aborts else "default used" if move.value else "skipped"
     return move
+
+
+def _next_fallback(spot: Spot, unit: Unit) -> str | None:
+    """The role of the fallback that may take over. None may while a write is in doubt."""
+    step = spot.step
+    if not step.use_fallback or not is_forward(unit.role) or unit.unsure or spot.lists_items:
+        return None
+    later = step.fallbacks if unit.role == RUN else step.fallbacks[step.fallbacks.index(unit.role) + 1 :]
+    return later[0] if later else None
 
 
 def _with_default(spot: Spot, unit: Unit) -> Move:
@@ -175,10 +184,15 @@ def _retry(spot: Spot, unit: Unit, retry_after: float | None = None, *, at_once:
     failures = unit.checks if unit.role == RECONCILE else unit.tries
     if failures > handler.max_retries or unit.crashes >= MAX_CRASHES:
         return None
-    delay = 0.0
-    if failures and not at_once:
+    if at_once or not failures:
+        delay = 0.0
+    elif retry_after is None:
         ceiling = min(handler.max_backoff, handler.backoff * 2 ** min(failures - 1, 40))
-        delay = max(ceiling * (1 + spot.jitter) / 2, retry_after or 0)
+        delay = ceiling * (1 + spot.jitter) / 2
+    elif retry_after > handler.max_backoff and _next_fallback(spot, unit):
+        return None
+    else:
+        delay = retry_after
     # Repeating an idempotent write is how it gets resolved, and resolving is not on the run's clock.
     if is_forward(unit.role) and not unit.unsure and spot.time_left is not None and delay >= spot.time_left:
         return None

@@ -79,7 +79,7 @@ class TransientError(StepError):
 
 
 class ResourceError(StepError):
-    """Something is exhausted: the step is retried, no sooner than `retry_after` seconds."""
+    """Something is exhausted: the step is retried, after `retry_after` seconds in place of its backoff."""
 
     kind = Kind.RESOURCE
 
