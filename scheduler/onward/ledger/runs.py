@@ -152,9 +152,9 @@ def read_children(ledger: Ledger, run_id: str, step: str, limit: int | None = No
     return [child.decode() for child in stored]
 
 
-def mark_cancelled(ledger: Ledger, run_id: str, *, force: bool = False) -> bool:
+def mark_cancelled(ledger: Ledger, run_id: str, call_id: str, *, force: bool = False) -> bool:
     """From now on nothing of the run's main path starts. False if it had ended or was cancelled already."""
-    return bool(ledger.run("cancel", run_id, "force" if force else ""))
+    return bool(ledger.run("cancel", run_id, "force" if force else "", call_id))
 
 
 def letter_group(letter: Letter) -> str:

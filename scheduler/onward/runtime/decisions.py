@@ -1,5 +1,6 @@
 """Making the coordinator's decisions stick: read the run, decide, commit, and redo it if the run moved on."""
 
+import secrets
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
@@ -38,7 +39,7 @@ def decide(host: Host, run_id: str) -> None:
 
 def cancel(host: Host, run_id: str, *, force: bool = False) -> bool:
     """Cancel a run. The mark alone makes it hold; the decision that follows only makes it prompt."""
-    cancelled = runs.mark_cancelled(host.ledger, run_id, force=force)
+    cancelled = runs.mark_cancelled(host.ledger, run_id, secrets.token_hex(8), force=force)
     if cancelled:
         decide(host, run_id)
     return cancelled

@@ -91,13 +91,16 @@ end)
 
 -- cancel: marks a run, after which nothing of its main path starts. `force` takes back a completed child too.
 --
+-- In:  run id, "force" or "", and an id of the call, which gives a call that is sent again its first answer.
 -- Out: 1 if this call cancelled it, 0 if it had ended or was cancelled before, nil if there is no such run.
 transition('cancel', function(args)
   local run = load_run(args[2])
   if not run then return nil end
   local head = run.head
+  if head.cancel_id == args[4] then return 1 end
   local final = head.ended and head.status ~= 'COMPENSATING' and head.status ~= 'WAITING'
   if head.cancelled or (final and (args[3] ~= 'force' or head.status == 'FAILED')) then return 0 end
+  head.cancel_id = args[4]
   cancel_run(run)
   flush(true)
   return 1

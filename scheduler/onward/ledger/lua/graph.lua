@@ -33,7 +33,7 @@ local function count_down(run, step, doubt)
   if unit.status or unit.phase or unit.waiting == 0 then return end
   local waiting = (unit.waiting or step.inputs) - 1
   if doubt then unit.doubt = true end
-  if waiting > 0 or unit.doubt or (step.writes and run.head.conflicted) then
+  if waiting > 0 or unit.doubt or (step.writes and (run.head.conflicted or run.head.provisional)) then
     unit.waiting = waiting
     if waiting == 0 then need_decision(run) end
   else

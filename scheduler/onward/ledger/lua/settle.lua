@@ -53,6 +53,7 @@ end
 
 local function follow_up(at, old, total)
   local unit = at.unit
+  if unit.status == 'COMPENSATING' then at.run.head.provisional, at.run.revised = true, true end
   if at.item then
     after_item(at, old)
   elseif unit.phase == 'open' then
