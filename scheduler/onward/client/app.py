@@ -244,6 +244,7 @@ class App:
         self.announce()
         self.schedules.deploy(schedules)
         logs.install(self.celery)
+        self.waiting.steps_may_wait = pool == "async"
         worker = Worker(self.host, self.celery, queues, processes or os.cpu_count() or 1, pool)
         worker.keeper.chores += [self.schedules.tend, self.drills.collect]
         return worker.run(log_level)

@@ -39,6 +39,10 @@ def check_called(misuse: tuple[object, ...], decorator: str) -> None:
         raise DefinitionError(f"write @{decorator}() with its parentheses, and its options by name")
 
 
+def _is_async(fn: object) -> bool:
+    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
+
+
 class Handler:
     """One function of a step. `given` leading parameters are filled by Onward, not by edges."""
 
@@ -59,7 +63,8 @@ class Handler:
             raise DefinitionError(f"{self.label}: {fn!r} is not a function")
         if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
             raise DefinitionError(f"{self.label} is a generator; return a list instead of yielding")
-        self.is_async = inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(inspect.unwrap(fn))
+        self.is_async = _is_async(inspect.unwrap(fn, stop=_is_async))
+        self.is_wrapped = self.is_async and not _is_async(fn)  # a sync wrapper around an async function
         self.queue = checked_name(options.get("queue", queue), f"the queue of {self.label}")
         self.retry = options.get("retry", Retry())
         if not isinstance(self.retry, Retry):

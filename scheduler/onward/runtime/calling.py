@@ -6,13 +6,17 @@ from collections.abc import Callable, Coroutine, Generator
 from contextlib import ExitStack
 from typing import Any
 
+from onward.runtime import django_db
 from onward.runtime.attempt import Attempt
 from onward.runtime.events import Events
 from onward.runtime.slots import Slot
+from onward.runtime.wrappers import call_wrapper
 
 
 def _entered(attempt: Attempt) -> ExitStack:
     with ExitStack() as stack:
+        if django_db.in_use() and not attempt.host.intercept:  # a test's transaction must outlive the kit's attempts
+            stack.enter_context(django_db.fresh_connections(in_this_thread=not attempt.routine.is_async))
         for hook in attempt.host.catalog.around:
             stack.enter_context(hook(attempt))
         return stack.pop_all()
@@ -21,7 +25,7 @@ def _entered(attempt: Attempt) -> ExitStack:
 def call_sync(attempt: Attempt, events: Events) -> Any:
     """Prepare and call a sync handler."""
     fn = attempt.prepare()
-    if not attempt.host.catalog.around:
+    if not attempt.host.catalog.around and not django_db.in_use():
         events.calling(attempt)
         return fn(**attempt.arguments)
     with _entered(attempt):
@@ -34,7 +38,9 @@ async def call_async(attempt: Attempt, fn: Callable[..., Any], events: Events, s
     """Call an async handler that was prepared."""
     with _entered(attempt):
         events.calling(attempt)
-        result = fn(**attempt.arguments)
+        handler = attempt.routine.handler
+        is_wrapper = handler.is_wrapped and fn is handler.fn
+        result = call_wrapper(fn, attempt.arguments) if is_wrapper else fn(**attempt.arguments)
         return await _measured(result, attempt, slot) if isinstance(result, Coroutine) else result
     raise RuntimeError("a hook around the attempt swallowed its exception")
 

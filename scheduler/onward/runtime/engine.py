@@ -8,7 +8,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -19,12 +19,19 @@ from onward.ledger.holds import Settlement
 from onward.runtime.attempt import Attempt
 from onward.runtime.calling import call_sync
 from onward.runtime.courier import Courier
+from onward.runtime.django_db import LoopThreads
 from onward.runtime.events import Events
 from onward.runtime.flight import Flight
+from onward.runtime.loops import run_past_exits
+from onward.runtime.variables import adopt, own_decimal_context
 
 logger = logging.getLogger("onward")
 
 AFTERMATH_SECONDS = 60  # for checking a value or classifying an error, which runs users' code too
+
+
+async def _awaited(result: Awaitable[Any]) -> None:
+    await result
 
 
 class Engine:
@@ -36,6 +43,7 @@ class Engine:
         self.courier, self.slot = courier, courier.slot
         self.events = Events(courier.host.ledger, self.slot)
         self.loop = asyncio.new_event_loop()
+        self.loop.set_default_executor(LoopThreads(thread_name_prefix="asyncio"))
         self.flight = Flight(self.slot, self.events, self.capacity, self._begin, self._landed_on_loop)
         self.busy = False
         self._started: deque[Attempt] = deque()
@@ -51,7 +59,9 @@ class Engine:
         """Call start or stop hooks. Async ones run on the loop that async handlers use."""
         for hook in hooks:
             if inspect.isawaitable(result := hook()):
-                self.loop.run_until_complete(result)
+                context = contextvars.copy_context()
+                self.loop.run_until_complete(self.loop.create_task(_awaited(result), context=context))
+                adopt(context)
 
     def work(self, message: str, *, in_chord: bool = False) -> str | None:
         """Do a message's work and all that keeps going from it. Gives the chord body that it released."""
@@ -60,7 +70,7 @@ class Engine:
             self._take(self.courier.exchange(*self._next_exchange(message)))
             while self._started:
                 if self._started[0].routine.is_async:
-                    self.loop.run_until_complete(self._fly_until_empty())
+                    self._run_on_loop(self._fly_until_empty())
                 else:
                     self._run_here(self._started.popleft())
                     self._take(self.courier.exchange(*self._next_exchange()))
@@ -94,6 +104,9 @@ class Engine:
         if not attempt.remaining and not attempt.timed_out and not attempt.cancelled:
             attempt.timed_out = True
             raise StepTimeout
+
+    def _run_on_loop(self, work: Coroutine[Any, Any, None]) -> None:
+        run_past_exits(self.loop.create_task(work), self.flight.fail)
 
     def _next_exchange(self, messages: str = "") -> tuple[list[Settlement], int, int, str, bool]:
         finished, self._finished = self._finished, []
@@ -148,6 +161,7 @@ class Engine:
 
     def _call(self, attempt: Attempt) -> Any:
         running.set(attempt)
+        own_decimal_context()
         return call_sync(attempt, self.events)
 
     def _launch_started(self) -> None:
@@ -180,11 +194,13 @@ class AsyncEngine(Engine):
         self._has_room = threading.Event()
         self._waiter = False  # a Celery task waits for `_has_room`
         self._closing = False
+        self._variables = contextvars.Context()  # the main thread's, once the start hooks have run
         self._thread = threading.Thread(target=self._run_loop, name="onward-loop", daemon=True)
 
     def work(self, message: str, *, in_chord: bool = False) -> None:
         """Hand a message to the loop. Celery sends no other until this returns, which is the flow control."""
         if self._thread.ident is None:
+            self._variables = contextvars.copy_context()
             self._thread.start()
         self.busy = True
         self._has_room.clear()
@@ -204,8 +220,9 @@ class AsyncEngine(Engine):
         self._waiter = True
 
     def _run_loop(self) -> None:
+        adopt(self._variables)
         try:
-            self.loop.run_until_complete(self._serve())
+            self._run_on_loop(self._serve())
         except BaseException:
             logger.critical("the event loop failed; this process is replaced", exc_info=True)
             os._exit(1)

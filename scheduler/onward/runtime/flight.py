@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import ctypes
 import heapq
 import threading
 import time
@@ -10,24 +9,25 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from onward.flows.context import running
+from onward.flows.context import Context, running
 from onward.flows.errors import StepCancelled, StepTimeout
 from onward.ledger.holds import Settlement
 from onward.runtime.attempt import Attempt
 from onward.runtime.calling import call_async, call_sync
 from onward.runtime.events import Events
 from onward.runtime.slots import Slot
-
-_raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
+from onward.runtime.variables import own_decimal_context
+from onward.runtime.wrappers import raise_in_thread
 
 
 class _Passenger:
     """One attempt in flight, and the means to interrupt it."""
 
-    __slots__ = ("attempt", "task", "thread")
+    __slots__ = ("attempt", "exit", "task", "thread")
 
     def __init__(self, attempt: Attempt) -> None:
         self.attempt = attempt
+        self.exit: BaseException | None = None  # what one of its tasks or callbacks tried to end the process with
         self.task: asyncio.Task[None] | None = None
         self.thread: int | None = None
 
@@ -56,7 +56,7 @@ class Flight:
     def launch(self, attempt: Attempt) -> None:
         """Run an attempt beside the others."""
         passenger = self.aboard[id(attempt)] = _Passenger(attempt)
-        task = asyncio.get_running_loop().create_task(self._fly(passenger), context=contextvars.Context())
+        task = asyncio.get_running_loop().create_task(self._fly(passenger))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
@@ -69,6 +69,14 @@ class Flight:
                 self._kill_after(attempt, attempt.routine.grace)
                 self._interrupt(passenger, StepCancelled)
 
+    def fail(self, attempt: Context, error: BaseException) -> bool:
+        """End an attempt with an error that one of its tasks or callbacks raised. False if it has ended already."""
+        passenger = self.aboard.get(id(attempt))
+        if passenger and passenger.task and not passenger.exit:
+            passenger.exit = error
+            passenger.task.cancel()
+        return passenger is not None
+
     async def _fly(self, passenger: _Passenger) -> None:
         attempt, loop = passenger.attempt, asyncio.get_running_loop()
         self._slot.in_flight += 1
@@ -77,6 +85,7 @@ class Flight:
         timer = loop.call_later(attempt.timeout, self._time_out, passenger)
         self._kill_after(attempt, attempt.timeout + attempt.routine.grace)
         running.set(attempt)
+        own_decimal_context()
         try:
             if attempt.routine.is_async:
                 blocks = attempt.routine.may_block or attempt.work.inputs is None
@@ -90,9 +99,9 @@ class Flight:
                 if error:
                     raise error
         except BaseException as error:
-            settlement = attempt.raised(error)
+            settlement = attempt.raised(passenger.exit or error)
         else:
-            settlement = attempt.returned(value)
+            settlement = attempt.raised(passenger.exit) if passenger.exit else attempt.returned(value)
         timer.cancel()
         self._land(attempt, settlement)
 
@@ -122,7 +131,7 @@ class Flight:
             passenger.task.cancel()
         with self._interrupting:
             if passenger.thread:
-                _raise_in_thread(ctypes.c_ulong(passenger.thread), ctypes.py_object(error))
+                raise_in_thread(passenger.thread, error)
                 passenger.thread = None
 
     def _land(self, attempt: Attempt, settlement: Settlement | None) -> None:
