@@ -17,6 +17,7 @@ from onward import (
     UncertainError,
     context,
 )
+from tests.support.failures import refused_post
 from tests.support.journal import await_at, entries, record, wait_at
 
 Script = dict[str, str]
@@ -33,7 +34,7 @@ ERRORS = {
     "bug": lambda: KeyError("oops"),
     "timeout": lambda: TimeoutError("read timed out"),
     "reset": lambda: ConnectionResetError("reset by peer"),
-    "refused": lambda: ConnectionRefusedError("refused"),
+    "refused": refused_post,
 }
 VALUES = {"invalid": object(), "nothing": NOTHING}
 

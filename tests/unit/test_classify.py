@@ -3,7 +3,9 @@ import sqlite3
 import ssl
 from datetime import timedelta
 
+import httpx
 import pytest
+import redis
 from pydantic import BaseModel
 
 from onward.coordinator.classify import classify
@@ -16,6 +18,7 @@ from onward.flows.errors import (
     UncertainError,
 )
 from onward.flows.statuses import Kind
+from tests.support.failures import raised_by, refused_post
 
 
 class SdkError(Exception):
@@ -23,7 +26,7 @@ class SdkError(Exception):
 
 
 def foreign(path, *args, **attributes):
-    """An exception with the name and attributes that a library gives it."""
+    """An exception with the name and attributes that a library gives it, for one that the tests do not install."""
     module, _, name = path.rpartition(".")
     error = type(name, (Exception,), {"__module__": module})(*args)
     vars(error).update(attributes)
@@ -40,21 +43,12 @@ def during(error, earlier):
     return error
 
 
-def aws(status, code):
-    response = {"Error": {"Code": code}, "ResponseMetadata": {"HTTPStatusCode": status}}
-    return foreign("botocore.exceptions.ClientError", response=response)
-
-
 def grpc(name):
     return foreign("grpc.RpcError", code=lambda: enum.Enum("StatusCode", [name])[name])
 
 
 def group(*members):
     return ExceptionGroup("tasks", members)
-
-
-def deadlock():
-    return foreign("psycopg.errors.DeadlockDetected", sqlstate="40P01")
 
 
 REFUSED, DROPPED = ConnectionRefusedError, ConnectionResetError
@@ -69,54 +63,40 @@ KINDS = [
     (StepTimeout(), "timeout", "uncertain"),
     (TimeoutError(), "timeout", "uncertain"),
     (MemoryError(), "resource", "uncertain"),
-    (REFUSED(), "transient", "transient"),
+    (refused_post(), "transient", "transient"),
+    (REFUSED(), "transient", "uncertain"),
     (DROPPED(), "transient", "uncertain"),
     (KeyError("bug"), "final", "uncertain"),
     (FileNotFoundError(2, "missing"), "final", "uncertain"),
     (SystemExit(404), "final", "uncertain"),
-    (deadlock(), "transient", "uncertain"),
-    (foreign("psycopg2.errors.UniqueViolation", pgcode="23505"), "final", "uncertain"),
-    (foreign("asyncpg.TooManyConnectionsError", sqlstate="53300"), "resource", "uncertain"),
-    (
-        foreign("psycopg.OperationalError", "server closed the connection unexpectedly"),
-        "transient",
-        "uncertain",
-    ),
-    (foreign("psycopg.OperationalError", "connection failed: Connection refused"), "transient", "transient"),
-    (foreign("psycopg.OperationalError", "password authentication failed"), "final", "uncertain"),
-    (foreign("pymysql.err.OperationalError", 2013, "Lost"), "transient", "uncertain"),
-    (foreign("pymysql.err.OperationalError", 1054, "Unknown column"), "final", "uncertain"),
     (foreign("mysql.connector.errors.DatabaseError", errno=1205, sqlstate="HY000"), "transient", "uncertain"),
-    (foreign("sqlalchemy.exc.OperationalError", orig=deadlock()), "transient", "uncertain"),
-    (caused(foreign("django.db.utils.OperationalError"), deadlock()), "transient", "uncertain"),
-    (aws(400, "ThrottlingException"), "resource", "resource"),
-    (aws(503, "SlowDown"), "resource", "uncertain"),
-    (aws(404, "NoSuchKey"), "final", "final"),
     (grpc("UNAVAILABLE"), "transient", "uncertain"),
     (grpc("NOT_FOUND"), "final", "uncertain"),
     (foreign("sdk.ApiError", status_code=529), "transient", "uncertain"),
     (foreign("sdk.ApiError", code=503), "final", "uncertain"),
-    (caused(foreign("httpx.ConnectError"), ssl.SSLCertVerificationError()), "final", "final"),
-    (caused(SdkError(), REFUSED()), "transient", "transient"),
-    (SdkError("failed", REFUSED()), "transient", "transient"),
+    (foreign("sdk.ApiError", status_code=429), "resource", "uncertain"),
+    (caused(httpx.ConnectError("untrusted"), ssl.SSLCertVerificationError()), "final", "uncertain"),
+    (caused(SdkError(), refused_post()), "transient", "uncertain"),
+    (SdkError("failed", refused_post()), "transient", "uncertain"),
     (during(SdkError(), REFUSED()), "transient", "uncertain"),
     (during(KeyError("bug"), REFUSED()), "final", "uncertain"),
     (during(KeyError("bug"), TransientError()), "final", "uncertain"),
-    (during(REFUSED(), REFUSED()), "transient", "transient"),
-    (during(REFUSED(), KeyError("cache miss")), "transient", "transient"),
-    (during(REFUSED(), DROPPED()), "transient", "uncertain"),
-    (caused(REFUSED(), TimeoutError()), "transient", "uncertain"),
+    (during(refused_post(), REFUSED()), "transient", "transient"),
+    (during(refused_post(), KeyError("cache miss")), "transient", "transient"),
+    (during(refused_post(), DROPPED()), "transient", "uncertain"),
+    (caused(refused_post(), caused(REFUSED(), TimeoutError())), "transient", "uncertain"),
     (during(DROPPED(), REFUSED()), "transient", "uncertain"),
-    (during(foreign("redis.ConnectionError", "closed by server"), REFUSED()), "transient", "uncertain"),
+    (during(redis.ConnectionError("closed by server"), REFUSED()), "transient", "uncertain"),
     (during(foreign("sdk.ApiError", status_code=409), TimeoutError()), "final", "uncertain"),
     (caused(FinalError(), DROPPED()), "final", "final"),
     (caused(TransientError(), DROPPED()), "transient", "transient"),
     (caused(SdkError(), GapError()), "gap", "gap"),
-    (group(REFUSED(), group(REFUSED())), "transient", "transient"),
+    (group(REFUSED(), group(refused_post())), "transient", "uncertain"),
+    (group(TransientError(), group(ResourceError())), "resource", "resource"),
     (group(REFUSED(), DROPPED()), "transient", "uncertain"),
     (group(TransientError(), KeyError()), "final", "uncertain"),
-    (during(group(REFUSED()), DROPPED()), "transient", "uncertain"),
-    (caused(OSError("all attempts failed"), group(REFUSED())), "transient", "transient"),
+    (during(group(TransientError()), DROPPED()), "transient", "uncertain"),
+    (caused(OSError("all attempts failed"), group(REFUSED())), "transient", "uncertain"),
 ]
 
 
@@ -124,6 +104,12 @@ KINDS = [
 def test_kinds(error, kind, kind_in_write):
     assert classify(error).kind is Kind(kind)
     assert classify(error, write=True).kind is Kind(kind_in_write)
+
+
+def test_a_retry_library_in_the_traceback_may_have_sent_the_request_before():
+    library = {"__name__": "tenacity"}
+    exec("def reraise(error): raise error", library)
+    assert classify(raised_by(library["reraise"], refused_post()), write=True).kind is Kind.UNCERTAIN
 
 
 def test_a_locked_sqlite_database_is_transient_and_bad_sql_is_not(tmp_path):
@@ -151,7 +137,7 @@ def test_in_a_write_only_a_rule_can_remove_the_doubt():
     assert classify(DROPPED(), write=True, on=[DROPPED]).kind is Kind.UNCERTAIN
     assert classify(DROPPED(), write=True, never=[DROPPED]).kind is Kind.UNCERTAIN
     assert classify(UncertainError(), write=True, on=[Exception]).kind is Kind.UNCERTAIN
-    assert classify(REFUSED(), write=True, never=[REFUSED]).kind is Kind.FINAL
+    assert classify(refused_post(), write=True, never=[REFUSED]).kind is Kind.FINAL
     rules = [lambda link: Kind.TRANSIENT if isinstance(link, SdkError) else None]
     assert classify(SdkError(), write=True, rules=rules).kind is Kind.TRANSIENT
     assert classify(during(DROPPED(), SdkError()), write=True, rules=rules).kind is Kind.UNCERTAIN

@@ -6,13 +6,20 @@ that it holds. An exception that was only being handled at the time, its `__cont
 - Outside a write it is followed, since many wrappers forget `from`, but never out of an error that looks like
   a bug in the handler.
 - In a write it can only add doubt. A refused connection proves nothing if an earlier one was dropped.
+
+A write that failed is uncertain, unless the handler names the kind itself or the error proves that nothing was
+written: it is a rejection, and it shows that it answers the first and only sending of a request that writes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from onward.coordinator.known_errors import Effect, Sign, retry_after_of, says_never_connected, sign_of
+from onward.coordinator.known_errors import sign_of
+from onward.coordinator.known_errors.reading import dig
+from onward.coordinator.known_errors.sendings import shows_only_sending
+from onward.coordinator.known_errors.signs import Effect, Sign
+from onward.coordinator.known_errors.waits import retry_after_of
 from onward.coordinator.records import attribute, message_of, name_of, traceback_of
 from onward.flows.errors import StepCancelled, StepError, StepTimeout
 from onward.flows.outcomes import Failure
@@ -26,7 +33,7 @@ Rule: TypeAlias = Callable[[BaseException], Kind | None]
 
 _MAX_LINKS = 32
 _MAX_GROUP_NESTING = 8
-_HOLDERS = ("orig", "reason", "original_error", "original_exception", "inner_exception", "os_error")
+_HOLDERS = ("orig", "reason", "original_error", "original_exception", "inner_exception", "last_exception", "os_error")
 _NOT_WRAPPERS = (
     *(ArithmeticError, AssertionError, AttributeError, ImportError, LookupError, NameError, SyntaxError),
     *(TypeError, ValueError, NotImplementedError, RecursionError, FileNotFoundError, PermissionError),
@@ -96,7 +103,11 @@ class _Judge:
             return Kind.UNCERTAIN if self.write and _earlier_doubt(chain) else kind
         if not self.write:
             return sign.kind if sign else Kind.FINAL
-        return sign.kind if sign and sign.effect is Effect.NONE and not _earlier_doubt(chain) else Kind.UNCERTAIN
+        # A group's member had siblings, which may have finished or been cancelled halfway and left no error.
+        is_member = nesting < _MAX_GROUP_NESTING
+        if sign is None or sign.effect is not Effect.NONE or is_member or _earlier_doubt(chain):
+            return Kind.UNCERTAIN
+        return sign.kind if shows_only_sending(chain[0], _related(chain[0])) else Kind.UNCERTAIN
 
     def _by_rules(self, chain: list[BaseException]) -> Kind | None:
         for link in chain:
@@ -142,6 +153,7 @@ def _wrapped(error: BaseException) -> BaseException | None:
         return cause
     arguments = attribute(error, "args")
     held = [*(attribute(error, name) for name in _HOLDERS), *(arguments if type(arguments) is tuple else ())]
+    held.append(dig(error, "kwargs", "error"))  # where botocore keeps it
     return next((one for one in held if isinstance(one, BaseException)), None)
 
 
@@ -156,6 +168,19 @@ def _chain(error: BaseException, *, through_context: bool) -> list[BaseException
             break
         chain.append(error := inner)
     return chain
+
+
+def _related(error: BaseException) -> Iterator[BaseException]:
+    """Every error that this one wraps or followed, however far back."""
+    seen, pending = {id(error)}, [error]
+    while pending:
+        link = pending.pop()
+        members = link.exceptions if isinstance(link, BaseExceptionGroup) else ()
+        for other in (_wrapped(link), attribute(link, "__context__"), *members):
+            if isinstance(other, BaseException) and id(other) not in seen:
+                seen.add(id(other))
+                pending.append(other)
+                yield other
 
 
 def _may_wrap_its_context(error: BaseException) -> bool:
@@ -180,10 +205,7 @@ def _read(chain: list[BaseException]) -> Sign | None:
     known = [(link, sign) for link in chain if (sign := _sign(link))]
     stated = [sign for _, sign in known if sign.effect is not Effect.UNSTATED]
     if not stated:
-        if not known:
-            return None
-        link, sign = known[-1]
-        return Sign(sign.kind, Effect.NONE if says_never_connected(link) else Effect.POSSIBLE)
+        return Sign(known[-1][1].kind, Effect.POSSIBLE) if known else None
     first, *beneath = stated
     if first.effect is Effect.NONE:
         for sign in beneath:
