@@ -3,16 +3,17 @@
 import contextlib
 import hashlib
 import json
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import os
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from onward.cli import inputs
 from onward.cli.exits import Exit, Stop
+from onward.cli.line_store import Line, LineStore
 from onward.cli.output import count, progress
 from onward.client.app import App
 from onward.client.operating import as_input, encode_input
-from onward.client.sending import RUNS_A_CALL
 from onward.flows.errors import InputError, KeyConflictError, UnavailableError
 from onward.flows.plan import Plan
 from onward.flows.submitting import Options, checked_key
@@ -41,60 +42,39 @@ def key_in(value: object, path: str) -> str:
     return checked_key(str(value))
 
 
-@dataclass(slots=True)
-class Line:
-    """One checked input. `run_id` is set once its run is known to be stored."""
-
-    number: int
-    data: bytes
-    key: str = ""
-    run_id: str | None = None
-    new: bool = False
-
-
 class Batch:
-    """The lines of one file. Making it checks them, and stores no run."""
+    """The lines of one file. Making it checks them, and stores no run. Its memory does not grow with the file."""
 
-    def __init__(self, app: App, plan: Plan, file: str, key_prefix: str | None, key_field: str | None) -> None:
-        self._app, self._plan, self.label = app, plan, inputs.label_of(file)
+    def __init__(
+        self, app: App, plan: Plan, file: str, lines: LineStore, key_prefix: str | None, key_field: str | None
+    ) -> None:
+        self._app, self._plan, self.lines, self.label = app, plan, lines, inputs.label_of(file)
         self._faults: list[str] = []
+        self._fault_count = 0
         self._open_digest: str | None = None
-        numbered = list(inputs.numbered_lines(inputs.read_text(file)))
-        if numbered and numbered[0][1].strip() in ("[", "{"):
-            raise InputError(
-                f"{self.label}, line {numbered[0][0]}: this begins one JSON document, and JSON Lines has a whole "
-                "value on each line; `jq -c '.[]'` turns an array into lines"
-            )
-        self.lines = list(self._checked(numbered, key_field))
-        self._refuse_faults()
-        if key_field is None:
-            prefix = key_prefix or self._open(numbered)
-            for position, line in enumerate(self.lines, 1):
-                line.key = checked_key(f"{prefix}:{position}")
-        self._firsts = self._first_of_each_key()
-        self._refuse_faults()
-        self._find_stored()
-        self._refuse_faults()
         self.unsure: list[Line] = []
         """The lines of a call that Redis has not answered."""
+        digest = self._check(file, key_field)
+        self._refuse_faults()
+        if key_field is None:
+            if key_prefix is None:
+                self._open_digest = digest
+            lines.key_prefix = key_prefix or batches.open_batch(app.host.ledger, digest)
+            checked_key(f"{lines.key_prefix}:{lines.total}")
+        self._find_stored()
+        self._refuse_faults()
 
     def send(self, options: Options, stopped: Callable[[], bool]) -> None:
         """Store the runs that are missing, in the order of their lines, until done or stopped."""
-        missing = [line for line in self._firsts.values() if line.run_id is None]
-        try:
-            with progress("Submitting", len(missing)) as advance:
-                for first in range(0, len(missing), RUNS_A_CALL):
-                    if stopped():
-                        return
-                    self.unsure = missing[first : first + RUNS_A_CALL]
-                    runs = self._app.sender.send_many(self._plan, [(one.data, one.key) for one in self.unsure], options)
-                    for line, run in zip(self.unsure, runs, strict=True):
-                        line.run_id, line.new = run.id, True
-                    self.unsure = []
-                    advance(first + len(runs))
-        finally:
-            for line in self.lines:
-                line.run_id = self._firsts[line.key].run_id
+        with progress("Submitting", self.lines.total) as advance:
+            for page in self.lines.unsent():
+                if stopped():
+                    return
+                self.unsure = page
+                runs = self._app.sender.send_many(self._plan, [(line.data, line.key) for line in page], options)
+                self.lines.note_runs(((line, run.id) for line, run in zip(page, runs, strict=True)), new=True)
+                self.unsure = []
+                advance(page[-1].position)
 
     def close(self) -> None:
         """Once the user knows that all is stored: the same lines without keys are then new work."""
@@ -102,53 +82,62 @@ class Batch:
             with contextlib.suppress(UnavailableError):  # left open, it errs towards adding no run
                 batches.close_batch(self._app.host.ledger, self._open_digest)
 
-    def _checked(self, numbered: list[tuple[int, str]], key_field: str | None) -> Iterator[Line]:
+    def _check(self, file: str, key_field: str | None) -> str:
+        """Check and keep each line, and give the digest of them all."""
         encode = encoder(self._app, self._plan)
-        with progress("Checking", len(numbered)) as advance:
-            for position, (number, written) in enumerate(numbered):
-                if position % 1000 == 0:
-                    advance(position)
-                try:
-                    value = inputs.parse(written, self.label, number)
-                except InputError as error:
-                    self._faults.append(str(error))
-                    continue
-                try:
-                    yield Line(number, encode(value), "" if key_field is None else key_in(value, key_field))
-                except InputError as error:
-                    self._fault(number, error)
-
-    def _open(self, numbered: list[tuple[int, str]]) -> str:
         # Of the lines as written: a checked input may hold a default that is new each time, such as an id.
-        content = "\n".join([self._plan.name, *(written.strip() for _, written in numbered)])
-        self._open_digest = hashlib.blake2b(content.encode(), digest_size=12).hexdigest()
-        return batches.open_batch(self._app.host.ledger, self._open_digest)
+        digest = hashlib.blake2b(self._plan.name.encode(), digest_size=12)
+        size, done = Path(file).stat().st_size if os.path.isfile(file) else 0, 0
+        with progress("Checking, in MB", size // 10**6) as advance:
+            for number, written in inputs.numbered_lines(file):
+                if not done and written.strip() in ("[", "{"):
+                    raise InputError(
+                        f"{self.label}, line {number}: this begins one JSON document, and JSON Lines has a whole "
+                        "value on each line; `jq -c '.[]'` turns an array into lines"
+                    )
+                digest.update(f"\n{written.strip()}".encode())
+                self._check_line(number, written, encode, key_field)
+                before, done = done, done + len(written) + 1
+                if done // 10**6 > before // 10**6:
+                    advance(done // 10**6)
+        return digest.hexdigest()
 
-    def _first_of_each_key(self) -> dict[str, Line]:
-        firsts: dict[str, Line] = {}
-        for line in self.lines:
-            first = firsts.setdefault(line.key, line)
-            if first is not line and canonical_digest(first.data) != canonical_digest(line.data):
-                self._fault(line.number, f"it has the key {line.key!r} of line {first.number}, and another input")
-        return firsts
+    def _check_line(self, number: int, written: str, encode: Callable[[Any], bytes], key_field: str | None) -> None:
+        try:
+            value = inputs.parse(written, self.label, number)
+        except InputError as error:
+            return self._note_fault(str(error))
+        try:
+            data, key = encode(value), None if key_field is None else key_in(value, key_field)
+        except InputError as error:
+            return self._fault(number, error)
+        first = self.lines.add(number, data, key)
+        if first and canonical_digest(first.data) != canonical_digest(data):
+            self._fault(number, f"it has the key {key!r} of line {first.number}, and another input")
 
     def _find_stored(self) -> None:
-        taken = batches.taken_keys(self._app.host.ledger, self._plan.name, list(self._firsts))
-        for key, (run_id, digest) in taken.items():
-            line = self._firsts[key]
-            line.run_id = run_id
-            if not self._open_digest and digest != canonical_digest(line.data):
-                try:
-                    # With its key taken this stores nothing, and accepts an input that differs only in spelling.
-                    self._app.sender.send(self._plan, line.data, Options(key))
-                except KeyConflictError as error:
-                    self._fault(line.number, error)
+        for page in self.lines.unsent():
+            taken = batches.taken_keys(self._app.host.ledger, self._plan.name, [line.key for line in page])
+            known = [line for line in page if line.key in taken]
+            self.lines.note_runs(((line, taken[line.key][0]) for line in known), new=False)
+            for line in known:
+                if not self._open_digest and taken[line.key][1] != canonical_digest(line.data):
+                    try:
+                        # With its key taken this stores nothing, and accepts an input that differs only in spelling.
+                        self._app.sender.send(self._plan, line.data, Options(line.key))
+                    except KeyConflictError as error:
+                        self._fault(line.number, error)
 
     def _fault(self, number: int, reason: object) -> None:
-        self._faults.append(f"{self.label}, line {number}: {reason}")
+        self._note_fault(f"{self.label}, line {number}: {reason}")
+
+    def _note_fault(self, message: str) -> None:
+        self._fault_count += 1
+        if self._fault_count <= _FAULTS_SHOWN:
+            self._faults.append(message)
 
     def _refuse_faults(self) -> None:
-        if faults := self._faults:
-            more = [f"and {len(faults) - _FAULTS_SHOWN:,} more"] if len(faults) > _FAULTS_SHOWN else []
-            heading = f"nothing was submitted, because of {count(len(faults), 'bad line')}"
-            raise Stop(Exit.REFUSED, heading, *faults[:_FAULTS_SHOWN], *more)
+        if total := self._fault_count:
+            more = [f"and {total - _FAULTS_SHOWN:,} more"] if total > _FAULTS_SHOWN else []
+            heading = f"nothing was submitted, because of {count(total, 'bad line')}"
+            raise Stop(Exit.REFUSED, heading, *self._faults, *more)

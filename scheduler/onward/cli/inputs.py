@@ -1,16 +1,21 @@
 """JSON and JSON Lines as people type and save them."""
 
+import io
 import json
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
 from onward.flows.errors import InputError
-from onward.flows.json_text import TOO_DEEP
+from onward.flows.json_text import MAX_VALUE_BYTES, TOO_DEEP
 
 STDIN = "-"
 LINES_SUFFIXES = (".jsonl", ".ndjson")
+# Indentation and escapes make a value longer as it is written than as it is stored.
+MAX_WRITTEN_BYTES = 4 * MAX_VALUE_BYTES
+_TOO_BIG = f"one value may take {MAX_VALUE_BYTES >> 20} MiB, and this takes more"
 
 
 def file_of(argument: str) -> str | None:
@@ -24,20 +29,57 @@ def label_of(file: str) -> str:
 
 
 def read_text(file: str) -> str:
-    """A file's text, with plain line ends. Raises `InputError`."""
+    """The text of a file that holds one value, with plain line ends. Raises `InputError`."""
+    with _opened(file) as stream:
+        raw = stream.read(MAX_WRITTEN_BYTES + 1)
+    if _is_too_big(raw):
+        raise InputError(
+            f"{label_of(file)}: {_TOO_BIG}; for a run of each line give --lines (`jq -c '.[]'` turns an array "
+            "into lines), or store the value elsewhere and pass a reference"
+        )
+    return _decoded(raw, file, 1)
+
+
+def numbered_lines(file: str) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, read one at a time. Raises `InputError`."""
+    with _opened(file) as stream:
+        for number, raw in enumerate(iter(lambda: stream.readline(MAX_WRITTEN_BYTES + 1), ""), 1):
+            if _is_too_big(raw):
+                raise InputError(
+                    f"{label_of(file)}, line {number}: {_TOO_BIG}; put each input on a line of its own "
+                    "(`jq -c '.[]'` turns an array into lines), or store it elsewhere and pass a reference"
+                )
+            if (line := _decoded(raw, file, number).removesuffix("\n")) and not line.isspace():
+                yield number, line
+
+
+@contextmanager
+def _opened(file: str) -> Iterator[io.TextIOWrapper]:
+    """Each character stands for one byte, so that a read is bounded in bytes and a bad byte has a known line."""
     try:
-        content = (sys.stdin.buffer.read() if file == STDIN else Path(file).read_bytes()).decode("utf-8-sig")
+        with ExitStack() as stack:
+            source = sys.stdin.buffer if file == STDIN else stack.enter_context(Path(file).open("rb"))
+            stream = io.TextIOWrapper(source, "latin-1")
+            stack.callback(stream.detach)
+            yield stream
     except OSError as error:
-        raise InputError(f"{file}: {error.strerror}") from None
+        raise InputError(f"{label_of(file)}: {error.strerror}") from None
+
+
+def _is_too_big(raw: str) -> bool:
+    """Told without parsing, which takes many times the text's size."""
+    if not MAX_VALUE_BYTES < len(raw) <= MAX_WRITTEN_BYTES:
+        return len(raw) > MAX_WRITTEN_BYTES
+    return len(raw) - sum(map(raw.count, " \t\n\\")) - 4 * raw.count("\\u") > MAX_VALUE_BYTES
+
+
+def _decoded(raw: str, file: str, first_line: int) -> str:
+    try:
+        # Files that were joined end to end have a byte-order mark each.
+        return raw if raw.isascii() else raw.encode("latin-1").decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
+        line = first_line + error.object.count(b"\n", 0, error.start)
         raise InputError(f"{label_of(file)}, line {line}: this is not UTF-8 text; save it as UTF-8") from None
-    return content.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def numbered_lines(content: str) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank. `splitlines` would also split at characters that a JSON string may hold."""
-    return ((number, line) for number, line in enumerate(content.split("\n"), 1) if line and not line.isspace())
 
 
 def parse(content: str, where: str, line: int | None = None) -> Any:

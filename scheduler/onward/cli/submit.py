@@ -1,22 +1,28 @@
 """`onward submit`."""
 
+import json
+import shutil
 import sys
-from collections.abc import Iterator
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import Any
+from typing import Any, NoReturn
 
 import click
+import msgspec
 
 from onward.cli import inputs, output, times
 from onward.cli.batch import Batch, encoder, key_in
 from onward.cli.exits import Exit, Stop, code_of_error, note
+from onward.cli.line_store import line_store
 from onward.cli.loading import pass_app
 from onward.cli.output import count, json_option
 from onward.cli.signals import noting_stops
 from onward.cli.waiting import Waiter, timeout_option, wait_option
 from onward.client.app import App
 from onward.client.run import Run
-from onward.flows.errors import InputError, OnwardError, RedisFullError, UnavailableError
+from onward.flows.errors import InputError, NotFoundError, OnwardError, RedisFullError, UnavailableError
 from onward.flows.plan import Plan
 from onward.flows.submitting import Options, Priority
 
@@ -69,12 +75,13 @@ def submit(
     options, plan = Options.checked(key, delay, at, priority), app.plan(flow)
 
     if file is not None and (lines or file.lower().endswith(inputs.LINES_SUFFIXES)):
-        batch = Batch(app, plan, file, key, key_field)
-        _send_batch(batch, Options.checked(None, delay, at, priority), as_json)
-        if wait:
-            sys.exit(_wait_for_batch(Waiter(app, timeout), batch, as_json))
-        batch.close()
-        _print_ids(batch, as_json)
+        with line_store() as store:
+            batch = Batch(app, plan, file, store, key, key_field)
+            _send_batch(batch, Options.checked(None, delay, at, priority), as_json)
+            if wait:
+                _BatchWaiter(app, timeout).finish(batch, as_json)
+            _print_ids(batch, as_json)
+            batch.close()
         return
 
     value, data = _checked_input(app, plan, source)
@@ -126,40 +133,64 @@ def _send_batch(batch: Batch, options: Options, as_json: bool) -> None:
         except OnwardError as error:
             # The sender adds a count of its own, which is of one call and not of the file.
             stop = Stop(code_of_error(error), str(error).partition(" (the first ")[0])
-    if not all(line.run_id for line in batch.lines):
-        note(*_where_it_stopped(batch))  # before the ids, whose reader may have gone
+    new, stored = batch.lines.counts()
+    if stored < batch.lines.total:
+        note(*_where_it_stopped(batch, stored))  # before the ids, whose reader may have gone
         _print_ids(batch, as_json)
         raise stop
-    new = sum(line.new for line in batch.lines)
-    known = len(batch.lines) - new
+    known = stored - new
     note(f"Submitted {count(new, 'run')}" + (f"; {count(known, 'line')} had a run already." if known else "."))
 
 
-def _where_it_stopped(batch: Batch) -> Iterator[str]:
-    missing = [line.number for line in batch.lines if not line.run_id]
-    stored = len(batch.lines) - len(missing)
-    so_far = f"Submitted {stored:,} of {count(len(batch.lines), 'line')} of {batch.label}"
-    yield f"{so_far}: all before line {missing[0]}." if stored else f"{so_far}."
+def _where_it_stopped(batch: Batch, stored: int) -> Iterator[str]:
+    so_far = f"Submitted {stored:,} of {count(batch.lines.total, 'line')} of {batch.label}"
+    yield f"{so_far}: all before line {next(batch.lines.unsent())[0].number}." if stored else f"{so_far}."
     if batch.unsure:
         yield f"Lines {batch.unsure[0].number} to {batch.unsure[-1].number} were sent, but not confirmed."
     yield "Run the same command again to submit the rest. No line gets two runs."
 
 
 def _print_ids(batch: Batch, as_json: bool) -> None:
-    stored = [line for line in batch.lines if line.run_id]
-    if as_json:
-        output.print_json([{"line": one.number, "id": one.run_id, "key": one.key, "new": one.new} for one in stored])
-    elif stored:
-        click.echo("\n".join(str(line.run_id) for line in stored))
+    entries = ({"line": one.number, "id": one.run_id, "key": one.key, "new": one.new} for one in batch.lines.stored())
+    sys.stdout.writelines(_as_array(entries) if as_json else (f"{one['id']}\n" for one in entries))
+    sys.stdout.flush()
 
 
-def _wait_for_batch(waiter: Waiter, batch: Batch, as_json: bool) -> Exit:
-    outcomes = waiter.outcomes([str(line.run_id) for line in batch.lines], in_full=as_json)
-    if as_json:
-        paired = zip(batch.lines, outcomes, strict=True)
-        output.print_json([{"line": line.number, "key": line.key, "new": line.new, **one} for line, one in paired])
-    elif outcomes:
-        click.echo("\n".join(f"{one['id']} {one['status']}" for one in outcomes))
-    if not waiter.timed_out:  # else the same command waits for the same runs
-        batch.close()
-    return waiter.exit_code
+def _as_array(entries: Iterable[object]) -> Iterator[str]:
+    """What `print_json` prints of a list, an entry at a time."""
+    before = "["
+    for entry in entries:
+        yield before + json.dumps([msgspec.to_builtins(entry)], indent=2)[1:-2]
+        before = ","
+    yield "[]\n" if before == "[" else "\n]\n"
+
+
+class _BatchWaiter(Waiter):
+    """Waits for the runs of a file, with one outcome in memory at a time."""
+
+    def finish(self, batch: Batch, as_json: bool) -> NoReturn:
+        """Show how each line's run ended, and exit by the worst."""
+        counts: Counter[str] = Counter()
+        # The outcomes are printed only once they are all known, so an interrupted wait leaves no half document.
+        with tempfile.TemporaryFile("w+") as shown:
+            ended = self._ended(batch, counts, in_full=as_json)
+            shown.writelines(_as_array(ended) if as_json else (f"{one['id']} {one['status']}\n" for one in ended))
+            note(", ".join(f"{total:,} {status}" for status, total in counts.most_common()) or "Nothing to wait for.")
+            shown.seek(0)
+            shutil.copyfileobj(shown, sys.stdout)
+        sys.stdout.flush()
+        if not self.timed_out:  # else the same command waits for the same runs
+            batch.close()
+        sys.exit(self.exit_code)
+
+    def _ended(self, batch: Batch, counts: Counter[str], *, in_full: bool) -> Iterator[dict[str, Any]]:
+        with output.progress("Waiting", batch.lines.total) as advance:
+            for line in batch.lines.stored():
+                try:
+                    report = self._settled(self._app.run(line.run_id))
+                    outcome = self._outcome(report) if in_full else {"id": line.run_id, "status": report.status}
+                except NotFoundError:  # a key outlives its run
+                    outcome = {"id": line.run_id, "status": "DELETED"}
+                counts[outcome["status"]] += 1
+                advance(counts.total())
+                yield {"line": line.number, "key": line.key, "new": line.new, **outcome}

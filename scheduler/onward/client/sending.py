@@ -2,10 +2,12 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from onward.client.run import Run
+from onward.client.spool import Spool
 from onward.flows.errors import InputError, KeyConflictError, NotFoundError, OnwardError
 from onward.flows.plan import Plan
 from onward.flows.submitting import NO_OPTIONS, Options
@@ -73,7 +75,12 @@ class Sender:
                 return Run(self._app, submission.accept(replies)[0])
         return Run(self._app, (await asyncio.to_thread(self._store, submission))[0])
 
-    def send_many(self, plan: Plan, inputs: Sequence[tuple[bytes, str | None]], options: Options) -> list[Run[Any]]:
+    def send_many(self, plan: Plan, inputs: Iterable[tuple[bytes, str | None]], options: Options) -> list[Run[Any]]:
+        with closing(Spool()) as spool:
+            spool.fill(inputs)
+            return self._send_spooled(plan, spool, options)
+
+    def _send_spooled(self, plan: Plan, inputs: Spool, options: Options) -> list[Run[Any]]:
         firsts = _first_of_each_key(inputs)
         distinct = sorted(set(firsts))
         ids: dict[int, str] = {}
@@ -88,19 +95,19 @@ class Sender:
         return [self._handle(ids[first]) for first in firsts]
 
 
-def _first_of_each_key(inputs: Sequence[tuple[bytes, str | None]]) -> list[int]:
+def _first_of_each_key(inputs: Spool) -> list[int]:
     """For each input, the position of the first one with its key."""
     seen: dict[str, int] = {}
     firsts = []
-    for index, (data, key) in enumerate(inputs):
+    for index, key in enumerate(inputs.keys):
         first = index if key is None else seen.setdefault(key, index)
-        if first != index and canonical_digest(inputs[first][0]) != canonical_digest(data):
+        if first != index and canonical_digest(inputs[first][0]) != canonical_digest(inputs[index][0]):
             raise KeyConflictError(f"inputs {first} and {index} differ and have the key {key!r}; nothing was submitted")
         firsts.append(first)
     return firsts
 
 
-def _batches(positions: list[int], inputs: Sequence[tuple[bytes, str | None]]) -> list[list[int]]:
+def _batches(positions: list[int], inputs: Spool) -> list[list[int]]:
     batches: list[list[int]] = []
     size = BYTES_A_CALL
     for index in positions:
@@ -108,5 +115,5 @@ def _batches(positions: list[int], inputs: Sequence[tuple[bytes, str | None]]) -
             batches.append([])
             size = 0
         batches[-1].append(index)
-        size += len(inputs[index][0])
+        size += inputs.size(index)
     return batches

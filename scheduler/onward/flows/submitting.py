@@ -1,12 +1,12 @@
 """Submitting a flow or a job, with or without options."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, Protocol, TypeAlias, TypeVar
 from uuid import UUID
 
-from onward.flows.errors import InputError
+from onward.flows.errors import DefinitionError, InputError
 from onward.flows.names import Duration, seconds
 from onward.flows.plan import Plan
 
@@ -80,8 +80,8 @@ class Submitter(Protocol):
     async def asend(self, plan: Plan, data: bytes, options: Options) -> "Run[Any]":
         """Store one run without blocking the event loop."""
 
-    def send_many(self, plan: Plan, inputs: Sequence[tuple[bytes, str | None]], options: Options) -> "list[Run[Any]]":
-        """Store a run for each input and key."""
+    def send_many(self, plan: Plan, inputs: Iterable[tuple[bytes, str | None]], options: Options) -> "list[Run[Any]]":
+        """Store a run for each input and key, once all of them have come."""
 
 
 class Submittable(Generic[P, T]):
@@ -99,6 +99,10 @@ class Submittable(Generic[P, T]):
         priority: Priority | int | None = None,
     ) -> "Submittable[P, T]":
         """Submit with a key (the same key and input give the same run), later, or ahead of other work."""
+        earlier = self._options
+        if delay is None and at is None:
+            delay, at = earlier.delay or None, earlier.at
+        key, priority = earlier.key if key is None else key, earlier.priority if priority is None else priority
         chosen: Submittable[P, T] = Submittable()
         chosen.graph = self.graph
         chosen._options = Options.checked(key, delay, at, priority)
@@ -121,12 +125,28 @@ class Submittable(Generic[P, T]):
         """
         if self._options.key is not None:
             raise InputError("one key cannot name many runs; use submit_many(inputs, key=function)")
+        if key is not None and not callable(key):
+            raise InputError(f"key is {key!r:.80}; give a function of the input, as in key=lambda order: order.id")
+        if isinstance(inputs, str | bytes | Mapping):
+            raise InputError(
+                f"submit_many takes a list or a generator, not {type(inputs).__name__}; for one, use submit"
+            )
         graph = self.graph
-        plan = graph.plan
-        encoded: list[tuple[bytes, str | None]] = []
-        for value in inputs:
-            try:
-                encoded.append((graph.encode_input(value), checked_key(key(value)) if key else None))
-            except InputError as error:
-                raise InputError(f"input {len(encoded)}: {error}; nothing was submitted") from None
-        return graph.submitter.send_many(plan, encoded, self._options)
+
+        def encoded() -> Iterator[tuple[bytes, str | None]]:
+            for position, value in enumerate(inputs):
+                try:
+                    yield graph.encode_input(value), checked_key(key(value)) if key else None
+                except InputError as error:
+                    raise InputError(f"input {position}: {error}; nothing was submitted") from None
+
+        return graph.submitter.send_many(graph.plan, encoded(), self._options)
+
+
+def graph_of(work: object, taker: str) -> "Graph":
+    """The graph of a flow or a job that something else will submit."""
+    if not isinstance(work, Submittable):
+        raise DefinitionError(f"{taker} takes a flow or a job, not {work!r}")
+    if work._options != NO_OPTIONS:
+        raise DefinitionError(f"{taker} takes {work.graph.name} itself; options() are only for a submit")
+    return work.graph
