@@ -70,6 +70,7 @@ def app():
         ({"every": 5, "drill": "report"}, "either run.*or drill"),
         ({"every": 5, "run": print}, "either run.*or drill"),
         ({"every": 5, "given": {}}, "given is for a drill"),
+        ({"every": 5, "priority": 10}, "0 .first. to 9"),
     ],
 )
 def test_a_bad_schedule_is_refused_where_it_is_written(app, options, said):

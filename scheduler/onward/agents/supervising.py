@@ -11,12 +11,15 @@ from pydantic import ValidationError
 from onward.agents.mandate import Condition, Mandate, Role, amount, by_name
 from onward.agents.messages import Decision, Dispatch, State, Supervision
 from onward.agents.sitting import Sitting
+from onward.flows.context import context
 from onward.flows.errors import DefinitionError
 from onward.flows.flow import Flow
 from onward.flows.handlers import Edge
 from onward.flows.names import Duration, optional_seconds, whole
+from onward.flows.nesting import Suspend
 from onward.flows.policy import StepOptions
 from onward.flows.steps import Step
+from onward.runtime.attempt import Attempt
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -45,7 +48,7 @@ def supervisor(
 
     The function takes a `State`, then edges like any step. It returns a `Decision`, as an object, a mapping or
     JSON text. `max_dispatches` is for one round. `may_stop` is given the `State` and, by name, any of the
-    decider's inputs. Of the step's options, `timeout` is for one call of the function.
+    decider's inputs. Of the step's options, `timeout`, `limit` and `breaker` are for each call of the function.
     """
     label = f"the supervisor of {flow.name}"
     mandate = Mandate(
@@ -69,6 +72,7 @@ def supervisor(
         handler.__signature__ = signature.replace(parameters=parameters[1:])
         node = flow.graph.add(Step, handler, options)
         node.nested, node.children, node.declared_type = True, [role.graph for role in roles], Supervision
+        node.asks_guards = True
         node.wrap(decider)
         return node
 
@@ -78,7 +82,12 @@ def supervisor(
 def _handler(decider: Callable[..., Any], mandate: Mandate) -> Callable[..., Any]:
     def begin(inputs: dict[str, object]) -> tuple[Sitting, State | Supervision]:
         sitting = Sitting(mandate, inputs)
-        return sitting, sitting.open()
+        state, attempt = sitting.open(), cast(Attempt, context())
+        if isinstance(state, State) and attempt.routine.is_guarded:
+            if attempt.nest.resumed:
+                raise Suspend  # a step that still names children could not be cancelled while it waits its turn
+            attempt.pass_guards()
+        return sitting, state
 
     def run(**inputs: object) -> Supervision:
         sitting, state = begin(inputs)

@@ -90,7 +90,7 @@ class App:
 
     def schedule(self, name: str, **options: Unpack[ScheduleOptions]) -> None:
         """Start a flow, a job or a drill by a `cron` line in a `zone`, or at an interval with `every`."""
-        self.schedules.add(declare(name, options, "code"))
+        self.schedules.declare(declare(name, options, "code"))
 
     def classify(self, rule: Rule) -> Rule:
         """Add a rule for all steps: a function from an exception to its `Kind`, or `None` to pass."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
+from onward.client.declaring import Declarations
 from onward.client.policy import DEFAULT_FILE
 from onward.client.report import moment
 from onward.client.run import Run
@@ -60,6 +61,7 @@ class Schedules:
     def __init__(self, app: "App") -> None:
         self._app, self._host = app, app.host
         self._declared: dict[str, Timetable] = {}
+        self._declarations = Declarations(app.host)
         self._revision: bytes | None = None
         self._any_cron = False
 
@@ -92,8 +94,13 @@ class Schedules:
             raise self._unknown(name)
         return self._app.run(run_id)
 
+    def declare(self, timetable: Timetable) -> None:
+        """Take a declaration from `app.schedule`, unless no worker can see it."""
+        self._declarations.admit(timetable)
+        self.add(timetable)
+
     def add(self, timetable: Timetable) -> None:
-        """Take a declaration, as `app.schedule` does."""
+        """Take a declaration from the code or the file."""
         if self._declared.setdefault(timetable.name, timetable) is not timetable:
             raise DefinitionError(f"app {self._app.name!r} has two schedules named {timetable.name!r}; rename one")
         if timetable.is_drill and DRILL_JOB not in self._host.catalog.graphs:
@@ -124,7 +131,8 @@ class Schedules:
                 self._spec(timetable)
 
     def compile(self) -> builtins.list[Spec]:
-        """Every declared schedule, drills too, checked and in its stored form."""
+        """As a worker starts: every declared schedule, checked and in its stored form. No more can be declared."""
+        self._declarations.close()
         return [self._spec(timetable) for timetable in self._declared.values()]
 
     def deploy(self, specs: builtins.list[Spec]) -> None:

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from onward.flows.errors import DefinitionError, PolicyError
 from onward.flows.names import checked_name, nearest, seconds, switch, whole
+from onward.flows.options import check_setting
 from onward.flows.plan import RUN, HandlerPlan, Plan, StepPlan, with_final_actions
 from onward.flows.policy import per_second
-from onward.flows.timing import allowance, check_order
+from onward.flows.timing import NO_LIMIT, allowance, check_order, limit_of
 
 Overrides: TypeAlias = Mapping[str, Mapping[str, Any]]
 """Settings by "flow" or "flow.step"."""
@@ -26,16 +27,22 @@ def _rate(value: object, _what: str) -> object:
     return value
 
 
+def _time_limit(value: object, what: str) -> object:
+    """TOML has no null, so there it is the word that `policy show` prints."""
+    is_none = value is None or (isinstance(value, str) and value.lower() == "none")
+    return NO_LIMIT if is_none else seconds(value, what)
+
+
 Check: TypeAlias = Callable[[object, str], object]
 _HANDLER: dict[str, Check] = {
     "queue": checked_name,
-    "timeout": seconds,
-    "kill_after": seconds,
+    "timeout": _time_limit,
+    "kill_after": _time_limit,
     "max_retries": lambda value, what: whole(value, what, least=0),
     "backoff": lambda value, what: seconds(value, what, zero=True),
     "max_backoff": lambda value, what: seconds(value, what, zero=True),
 }
-_FLOW: dict[str, Check] = {"timeout": seconds, "fail_fast": switch}
+_FLOW: dict[str, Check] = {"timeout": _time_limit, "fail_fast": switch}
 _STEP: dict[str, Check] = {
     "on_final_failure": _final_action,
     "fallback": switch,
@@ -56,15 +63,15 @@ def _key(role: str, setting: str) -> str:
 def settings_of(plan: Plan, step: StepPlan | None) -> dict[str, Any]:
     """Every setting that a flow or one of its steps has, with its value in this plan."""
     if step is None:
-        return {"timeout": plan.timeout, "fail_fast": plan.fail_fast}
+        return {"timeout": limit_of(plan.timeout), "fail_fast": plan.fail_fast}
     found: dict[str, Any] = {}
     for role, handler in step.handlers.items():
-        times = dict(zip(("timeout", "kill_after"), allowance(handler, role, plan.timeout), strict=True))
+        times = dict(zip(("timeout", "kill_after"), map(limit_of, allowance(handler, role, plan.timeout)), strict=True))
         for setting in _HANDLER:
             found.setdefault(_key(role, setting), times.get(setting, getattr(handler, setting)))
     if step.is_signal:
         found = {key: value for key, value in found.items() if key not in _HANDLER}
-        found["timeout"] = step.handlers[RUN].timeout
+        found["timeout"] = limit_of(step.handlers[RUN].timeout)
     found["on_final_failure"] = "abort" if step.aborts else "skip"
     found |= {"fallback": step.use_fallback, "compensation": step.use_compensation}
     if step.deadline:
@@ -102,6 +109,9 @@ def checked(plans: Mapping[str, Plan], changes: Overrides) -> dict[str, dict[str
             check = checks.get(key) or _HANDLER[key.partition("_")[2]]
             try:
                 value = check(value, f"{target}: {key}")
+                for path in reach(plans, plan, step, key):
+                    if reached := locate(plans, path)[1]:
+                        check_setting(reached, key, value, path)
             except DefinitionError as error:
                 raise PolicyError(str(error)) from None
             if step and step.is_result and (key, value) == ("on_final_failure", "skip"):
@@ -152,9 +162,10 @@ def _step_under(step: StepPlan, settings: Mapping[str, Any]) -> StepPlan:
         return step
 
     def handler_under(role: str, handler: HandlerPlan) -> HandlerPlan:
-        return replace(
-            handler, **{name: settings[_key(role, name)] for name in _HANDLER if _key(role, name) in settings}
-        )
+        own = {name: settings[_key(role, name)] for name in _HANDLER if _key(role, name) in settings}
+        if "backoff" in own:  # the code's ceiling must not swallow it
+            own.setdefault("max_backoff", max(handler.max_backoff, own["backoff"]))
+        return replace(handler, **own)
 
     limit, breaker = step.limit, step.breaker
     return replace(

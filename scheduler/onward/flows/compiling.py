@@ -9,6 +9,7 @@ from onward.flows.compatibility import cannot_match, item_type
 from onward.flows.errors import NOTHING, DefinitionError, InputError, Nothing
 from onward.flows.handlers import Edge, Handler
 from onward.flows.nesting import MAX_NESTING, undo_children
+from onward.flows.options import check_step
 from onward.flows.outcomes import Outcome
 from onward.flows.plan import (
     COMPENSATE,
@@ -69,6 +70,8 @@ def compile_plan(graph: "Graph") -> Plan:
             fail_fast=graph.fail_fast,
         )
     )
+    for step in plan.steps:
+        check_step(graph.nodes[step.name], step)
     check_order(plan)
     _check_writes(plan)
     return plan

@@ -5,6 +5,7 @@ from typing import Any, TypeVar, overload
 
 from onward.flows.errors import DefinitionError
 from onward.flows.handlers import Edge
+from onward.flows.names import switch
 from onward.flows.outcomes import Outcome
 from onward.flows.plan import Mode
 from onward.flows.steps import Many, Node, Single
@@ -30,7 +31,7 @@ def needs(step: Single[T], *, trusted: bool = False) -> T: ...
 def needs(step: Many[T], *, trusted: bool = False) -> list[T]: ...
 def needs(step: object, *, trusted: bool = False) -> Any:
     """A required input: the handler is never called without it. `trusted=True` takes only a trusted value."""
-    return _edge(Mode.NEEDS, step, trusted=trusted)
+    return _edge(Mode.NEEDS, step, trusted=switch(trusted, "trusted in needs()"))
 
 
 @overload

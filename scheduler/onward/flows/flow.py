@@ -9,12 +9,13 @@ from onward.flows.arguments import Arguments
 from onward.flows.compiling import compile_plan
 from onward.flows.errors import NOTHING, DefinitionError, InputError
 from onward.flows.handlers import Edge, check_called, check_options
-from onward.flows.names import Duration, checked_name, optional_seconds, seconds, switch
+from onward.flows.names import Duration, checked_name, optional_seconds, switch
 from onward.flows.nesting import child_handler
 from onward.flows.plan import MAX_STEPS, Mode, Plan
 from onward.flows.policy import FinalAction, FlowOptions, MapOptions, Retry, StepOptions
 from onward.flows.steps import Ladder, Many, Map, Node, Plain, Signal, Single, Step
-from onward.flows.submitting import Submittable, Submitter
+from onward.flows.submitting import Submittable, Submitter, graph_of
+from onward.flows.timing import NO_LIMIT
 from onward.flows.values import Codec
 
 P = ParamSpec("P")
@@ -142,7 +143,7 @@ class Flow(Submittable[[In], Out], Generic[In, Out]):
         graph.fail_fast = switch(options.get("fail_fast", False), f"{label}: fail_fast")
         graph.timeout = optional_seconds(options.get("timeout"), f"{label}: timeout")
         patience = options.get("conflict_timeout", graph.conflict_timeout)
-        graph.conflict_timeout = seconds(patience, f"{label}: conflict_timeout")
+        graph.conflict_timeout = optional_seconds(patience, f"{label}: conflict_timeout") or NO_LIMIT
 
     @property
     def input(self) -> In:
@@ -187,9 +188,9 @@ class Flow(Submittable[[In], Out], Generic[In, Out]):
 
         def delivered() -> None: ...
 
-        options = MapOptions(
-            name=name, timeout=timeout, default=default, on_final_failure=on_final_failure, retry=Retry(0)
-        )
+        options = MapOptions(name=name, default=default, on_final_failure=on_final_failure, retry=Retry(0))
+        if timeout is not None:  # a signal has no default timeout to lift
+            options["timeout"] = timeout
         node: Signal[T] = self.graph.add(Signal, delivered, options)
         node.declared_type = type
         return node
@@ -198,13 +199,15 @@ class Flow(Submittable[[In], Out], Generic[In, Out]):
         self, flow: Submittable[..., T], **options: Unpack[StepOptions]
     ) -> Callable[[Callable[..., Any]], Single[T]]:
         """Run another flow or a job as a step. The decorated function returns the child's input."""
-        return lambda fn: self._nest(Step, flow.graph, fn, options)
+        child = graph_of(flow, f"@{self.name}.child()")
+        return lambda fn: self._nest(Step, child, fn, options)
 
     def child_map(
         self, flow: Submittable[..., T], **options: Unpack[MapOptions]
     ) -> Callable[[Callable[..., Any]], Many[T]]:
         """Run another flow or a job for each item. The decorated function returns each child's input."""
-        return lambda fn: self._nest(Map, flow.graph, fn, options)
+        child = graph_of(flow, f"@{self.name}.child_map()")
+        return lambda fn: self._nest(Map, child, fn, options)
 
     def _nest(self, kind: type[N], child: Graph, fn: Callable[..., Any], options: StepOptions) -> N:
         node = self.graph.add(kind, child_handler(fn, child), options)

@@ -1,6 +1,7 @@
 """Names and durations, checked where they are written."""
 
 import difflib
+import inspect
 import math
 import re
 from collections.abc import Iterable
@@ -52,6 +53,18 @@ def switch(value: object, what: str) -> bool:
     if not isinstance(value, bool):
         raise DefinitionError(f"{what} is {value!r}: give true or false")
     return value
+
+
+def check_function(fn: object, what: str, example: str) -> None:
+    """A function that Onward calls with one argument, and does not await."""
+    try:
+        fits = callable(fn) and not inspect.iscoroutinefunction(fn) and bool(inspect.signature(fn).bind(None))
+    except TypeError:
+        fits = False
+    except ValueError:
+        fits = True  # some built-ins, such as `str`, have no signature
+    if not fits:
+        raise DefinitionError(f"{what} is {fn!r}; give a function of one argument that is not async, as in {example}")
 
 
 def nearest(word: str, known: Iterable[str]) -> str:

@@ -42,7 +42,7 @@ class EdgePlan(Struct, frozen=True, omit_defaults=True):
 
 
 class HandlerPlan(Struct, frozen=True, omit_defaults=True):
-    """One handler and its policy. The two times are as declared: see `timing.allowance`."""
+    """One handler and its policy. A time of `None` was not declared: see `timing.allowance`."""
 
     name: str
     queue: str
@@ -118,6 +118,11 @@ class StepPlan(Struct, frozen=True, omit_defaults=True, dict=True):
     def writes(self) -> bool:
         """Whether it changes the world, itself or through a child, and so takes no draft."""
         return self.effect or self.child_writes
+
+    @property
+    def is_supervisor(self) -> bool:
+        """Whether its function chooses the child runs, round after round."""
+        return bool(self.child_flows) and self.type == "Supervision"
 
     @property
     def keeps_draft(self) -> bool:

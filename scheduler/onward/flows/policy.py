@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, TypedDict
 
-from onward.flows.errors import DefinitionError
-from onward.flows.names import Duration, checked_name, seconds, whole
+from onward.flows.errors import NOTHING, DefinitionError, Nothing
+from onward.flows.names import Duration, check_function, checked_name, seconds, whole
 
 Matcher: TypeAlias = type[BaseException] | Callable[[Any], bool]
 FinalAction: TypeAlias = Literal["skip", "abort"]
@@ -16,29 +16,36 @@ _PERIODS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class Retry:
-    """Exponential backoff with jitter. `on` and `never` take exception types or predicates."""
+    """Exponential backoff with jitter. `on` and `never` take exception types or predicates.
+
+    `max_backoff` is by default a minute, or `backoff` if that is longer.
+    """
 
     def __init__(
         self,
         max_retries: int = 3,
         backoff: Duration = 1,
-        max_backoff: Duration = 60,
+        max_backoff: Duration | Nothing = NOTHING,
         on: Matcher | Iterable[Matcher] = (),
         never: Matcher | Iterable[Matcher] = (),
     ) -> None:
         self.max_retries = whole(max_retries, "Retry's max_retries", least=0)
         self.backoff = seconds(backoff, "Retry's backoff", zero=True)
-        self.max_backoff = seconds(max_backoff, "Retry's max_backoff", zero=True)
+        longest = max(60, self.backoff) if max_backoff is NOTHING else max_backoff
+        self.max_backoff = seconds(longest, "Retry's max_backoff", zero=True)
         self.on = _matchers(on, "on")
         self.never = _matchers(never, "never")
 
 
 def _matchers(given: Matcher | Iterable[Matcher], option: str) -> tuple[Matcher, ...]:
     matchers = tuple(given) if isinstance(given, Iterable) else (given,)
-    if not all(map(callable, matchers)):
+    if not all(issubclass(one, BaseException) if isinstance(one, type) else callable(one) for one in matchers):
         raise DefinitionError(
             f"Retry's {option} is {given!r}: give exception types or a predicate, as in {option}=[KeyError]"
         )
+    for matcher in matchers:
+        if not isinstance(matcher, type):
+            check_function(matcher, f"Retry's {option}", f"{option}=lambda error: 'busy' in str(error)")
     return matchers
 
 
@@ -73,9 +80,12 @@ class Limit:
             whole(self.concurrency, "Limit's concurrency", least=1)
         if self.rate is not None:
             per_second(self.rate)
-        for option in (self.by, self.cost):
-            if option is not None and not callable(option):
-                raise DefinitionError("Limit's by and cost are functions, as in by=lambda order: order.shop")
+        if self.by is not None:
+            check_function(self.by, "Limit's by", "by=lambda order: order.shop")
+        if self.cost is not None:
+            check_function(self.cost, "Limit's cost", "cost=lambda text: len(text) / 4")
+            if self.rate is None:
+                raise DefinitionError("Limit's cost counts a rate's tokens, not slots; add a rate, as in rate='20/s'")
 
 
 class Breaker:
@@ -91,11 +101,11 @@ class FlowOptions(TypedDict, total=False):
 
     timeout: Duration | None
     fail_fast: bool
-    conflict_timeout: Duration
+    conflict_timeout: Duration | None
 
 
 class HandlerOptions(TypedDict, total=False):
-    """The options of a fallback, compensator, reconciler or undo."""
+    """The options of a fallback, compensator, reconciler or undo. A time of `None` is no limit."""
 
     queue: str
     retry: Retry

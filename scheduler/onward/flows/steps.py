@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol
 from onward.flows.compatibility import item_type
 from onward.flows.errors import NOTHING, DefinitionError, Nothing
 from onward.flows.handlers import Handler, check_called, check_options
-from onward.flows.names import optional_seconds, switch, whole
+from onward.flows.names import check_function, optional_seconds, switch, whole
 from onward.flows.plan import COMPENSATE, FALLBACK, RECONCILE, RUN, UNDO, Mode
 from onward.flows.policy import Breaker, HandlerOptions, Limit, MapOptions
+from onward.flows.timing import with_limits
 from onward.flows.values import Codec
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ class Node:
         self.graph = graph
         self.name = name
         self.label = label = f"{graph.name}.{name}"
-        self.handlers = {RUN: Handler(graph, fn, options, name=name)}
+        self.handlers = {RUN: Handler(graph, fn, with_limits(options), name=name)}
         self.handlers[RUN].require_annotations()
         predicate = options.get("when")
         self.when = None if predicate is None else Handler(graph, predicate, {}, name=f"{name}'s when")
@@ -64,15 +65,17 @@ class Node:
         if not isinstance(self.limit, Limit | None) or not isinstance(self.breaker, Breaker | None):
             raise DefinitionError(f"{label}: write limit=Limit(concurrency=5) and breaker=Breaker(failures=5)")
         self.key = options.get("key")
-        if self.key is not None and not callable(self.key):
-            raise DefinitionError(f"{label}: key is {self.key!r}; give a function, as in key=lambda shop: shop.id")
+        if self.key is not None:
+            check_function(self.key, f"{label}: key", "key=lambda shop: shop.id")
         self.concurrency = options.get("concurrency")
         if self.concurrency is not None:
             whole(self.concurrency, f"{label}: concurrency", least=1)
         self.min_ok = options.get("min_ok")
-        if self.min_ok is not None and not (isinstance(self.min_ok, int | float) and 0 <= self.min_ok <= 1):
+        is_number = isinstance(self.min_ok, int | float) and not isinstance(self.min_ok, bool)
+        if self.min_ok is not None and not (is_number and 0 <= self.min_ok <= 1):
             raise DefinitionError(f"{label}: min_ok is {self.min_ok!r}; give a fraction from 0 to 1, as in 0.8")
         self.nested = False
+        self.asks_guards = False  # its handler asks the limit and the breaker itself, for some of its calls
         self.children: list[Graph] = []
         self.child_value: Graph | None = None  # the child whose output is this step's value
         self.declared_type: Any = NOTHING
@@ -122,7 +125,7 @@ class Node:
                 slot = f"{FALLBACK}:{sum(name.startswith(FALLBACK) for name in self.handlers)}"
             elif role in self.handlers:
                 raise DefinitionError(f"{self.label} has its {role} handler already; merge the two into one")
-            handler = Handler(self.graph, fn, options, queue=queue, given=role == UNDO)
+            handler = Handler(self.graph, fn, with_limits(options), queue=queue, given=role == UNDO)
             handler.require_annotations()
             self.handlers[slot] = handler
             self.effect = self.effect or (role in (UNDO, RECONCILE) and not self.children)

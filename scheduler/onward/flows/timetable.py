@@ -8,13 +8,13 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
-from onward.flows.errors import DefinitionError
+from onward.flows.errors import DefinitionError, InputError
 from onward.flows.names import Duration, checked_name, nearest, seconds
-from onward.flows.submitting import Priority, Submittable
+from onward.flows.submitting import Options, Priority, Submittable, graph_of
 
 SHORTEST_INTERVAL = 0.1
 _CRON_FORM = "give minute, hour, day of month, month and day of week, as in '30 6 * * MON-FRI'"
-_CHOICES = {"overlap": ("skip", "allow"), "missed": ("once", "skip"), "priority": ("normal", "high", "low")}
+_CHOICES = {"overlap": ("skip", "allow"), "missed": ("once", "skip")}
 
 
 class ScheduleOptions(TypedDict, total=False):
@@ -29,7 +29,7 @@ class ScheduleOptions(TypedDict, total=False):
     every: Duration
     overlap: Literal["skip", "allow"]
     missed: Literal["once", "skip"]
-    priority: Priority
+    priority: Priority | int
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,9 @@ def declare(name: str, options: Mapping[str, Any], source: str) -> Timetable:
         for option, choice in choices.items():
             if choice not in _CHOICES[option]:
                 raise DefinitionError(f"{option} is {choice!r}: give {' or '.join(map(repr, _CHOICES[option]))}")
+        choices["priority"] = Options.checked(priority=options.get("priority")).priority
         target, timing = _target(options), _timing(options)
-    except DefinitionError as error:
+    except (DefinitionError, InputError) as error:
         raise DefinitionError(f"schedule {name!r}: {error}") from None
     given = options.get("given", {})
     return Timetable(name, source, target, "drill" in options, options.get("input"), given, *timing, **choices)
@@ -70,11 +71,13 @@ def declare(name: str, options: Mapping[str, Any], source: str) -> Timetable:
 def _target(options: Mapping[str, Any]) -> str:
     target = options.get("run", options.get("drill"))
     if "run" in options and isinstance(target, Submittable):
-        target = target.graph.name
+        target = graph_of(target, "run").name
     if ("run" in options) == ("drill" in options) or not isinstance(target, str):
         raise DefinitionError("give either run, a flow or a job, or drill, as in drill='answer.stock'")
     if "given" in options and not ("drill" in options and isinstance(options["given"], Mapping)):
         raise DefinitionError("given is for a drill, and has values by step, as in given={'charge': 'receipt-1'}")
+    if "drill" in options and (options.get("overlap") == "skip" or "priority" in options):
+        raise DefinitionError("a drill starts at each tick, at normal priority; overlap and priority are for run")
     return target
 
 

@@ -82,8 +82,8 @@ class Attempt(Situation):
         self.arguments = read.arguments(routine.handler)
         if routine.role == UNDO:
             fn = self._prepare_undo()
-        if routine.is_guarded and not work.unit.children:
-            self._pass_guards()
+        if routine.is_guarded and not work.unit.children and not routine.node.asks_guards:
+            self.pass_guards()
         return self.host.intercept(self, fn) if self.host.intercept else fn
 
     def _wait_for_code(self) -> Move:
@@ -130,7 +130,8 @@ class Attempt(Situation):
         self.arguments[handler.given[0]] = self.own_value()
         return handler.fn
 
-    def _pass_guards(self) -> None:
+    def pass_guards(self) -> None:
+        """Raise `NoCall` unless the step's limit and breaker allow a call."""
         answer, unit, step = guards.ask(self.read), self.work.unit, self.routine.step
         if answer is True:
             return
@@ -202,7 +203,9 @@ class Attempt(Situation):
             # With a delay they are work outside the ledger, which is looked at from time to time.
             move.unit.status, move.unit.reason = self.work.unit.status, wish.reason
             move.unit.phase = Phase.DELAYED if wish.delay else Phase.PARKED
-        extras = None if wish.memo is None else {"memo": wish.memo.decode()}
+        extras: dict[str, Any] | None = None if wish.memo is None else {"memo": wish.memo.decode()}
+        if extras and not wish.children and (breaker := self.routine.step.breaker):  # a decider has answered
+            extras["breaker"] = guards.breaker_news(breaker, None)
         self.move = move
         return settlement(self.work, move, cost=self._cost(), extras=extras)
 

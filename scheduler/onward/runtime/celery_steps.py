@@ -13,6 +13,7 @@ import msgspec
 from onward.flows.context import context
 from onward.flows.errors import DefinitionError, FinalError, TransientError, UncertainError
 from onward.flows.flow import Flow
+from onward.flows.names import switch
 from onward.flows.nesting import Suspend
 from onward.flows.policy import MapOptions, StepOptions
 from onward.flows.steps import Many, Map, Node, Plain, Single, Step
@@ -28,6 +29,7 @@ TaskArguments: TypeAlias = tuple[Any, ...] | Mapping[str, Any]
 logger = logging.getLogger("onward")
 
 FIRST_POLL, SLOWEST_POLL = 0.05, 1.0
+LONGEST_EXPIRY = 10 * 365 * 86400  # a step with no timeout sends a message that never expires
 _OURS = frozenset({"args", "kwargs", "task_id", "expires", "ignore_result"})
 
 
@@ -55,6 +57,9 @@ class CeleryTask:
     def __post_init__(self) -> None:
         if not hasattr(self.app, "send_task") or not isinstance(self.name, str) or not self.name:
             raise DefinitionError("write CeleryTask(celery_app, 'module.task_name')")
+        switch(self.terminate, f"the task {self.name}: terminate")
+        if not isinstance(self.options, Mapping | None):
+            raise DefinitionError(f"the task {self.name}: options is a dict, as in {{'queue': 'billing'}}")
         for option in _OURS.intersection(self.options or ()):
             raise DefinitionError(f"the task {self.name}: Onward sets {option} itself; leave it out of options")
 
@@ -158,7 +163,8 @@ class _Call:
         if is_new:
             args, kwargs = (arguments, {}) if isinstance(arguments, tuple) else ((), dict(arguments))
             # A revoke reaches only workers that are up, so the message expires as well.
-            ours = {"task_id": self._id, "expires": allowed, "ignore_result": False, "add_to_parent": False}
+            expires = allowed if allowed < LONGEST_EXPIRY else None
+            ours = {"task_id": self._id, "expires": expires, "ignore_result": False, "add_to_parent": False}
             task.app.send_task(task.name, args, kwargs, **{**(task.options or {}), **ours})
         return _Sent(self._id, now, now + allowed)
 

@@ -20,9 +20,7 @@ def ask(inputs: Inputs) -> bool | float:
     if step.limit:
         name, cost = step.limit.name, 1.0
         if declared and declared.by:
-            name += (
-                ":" + hashlib.blake2b(ascii(str(declared.by(_subject(inputs)))).encode(), digest_size=10).hexdigest()
-            )
+            name += ":" + _key_digest(declared.by(_subject(inputs)))
         if declared and declared.cost:
             cost = float(declared.cost(_subject(inputs)))
         if not 0 <= cost < math.inf:
@@ -30,6 +28,13 @@ def ask(inputs: Inputs) -> bool | float:
         rate = step.limit.rate and per_second(step.limit.rate)
         wish |= {"name": name, "cost": cost, "concurrency": step.limit.concurrency, "rate": rate}
     return holds.acquire(inputs.ledger, inputs.work, wish)
+
+
+def _key_digest(key: object) -> str:
+    text = str(key)
+    if text == object.__repr__(key):  # an address, which would give each call a limit of its own
+        raise FinalError(f"the limit's by gave a {type(key).__name__}, which has no text; give its id or its name")
+    return hashlib.blake2b(ascii(text).encode(), digest_size=10).hexdigest()
 
 
 def _subject(inputs: Inputs) -> Any:
