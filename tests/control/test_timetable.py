@@ -101,6 +101,8 @@ def test_loading_checks_the_target_and_its_input(app, options, said):
     [
         (b"[a]\nrun = 'report'\ncron = '* * *'", "schedule 'a': the cron line"),
         (b"every = 5", "outside a table"),
+        (b"[a]\nrun = 'report'\nevery = '5'", "without quotes"),
+        (b"app = 'shop.'", "cannot name an app"),
         (b"[a]\nrun = report", "line 2"),
         ("[a]".encode("utf-16"), "not UTF-8"),
     ],
@@ -112,10 +114,17 @@ def test_a_bad_file_is_named(app, tmp_path, monkeypatch, content, said):
         app.schedules.read_file()
 
 
-def test_the_file_of_another_app_is_passed_over(app, monkeypatch):
+def test_a_slip_in_the_apps_name_is_no_other_app(app, tmp_path, monkeypatch):
+    monkeypatch.setenv("ONWARD_POLICY_FILE", str(tmp_path / "policy.toml"))
+    (tmp_path / "schedules.toml").write_text(f"app = '{app.name.upper()}'")
+    with pytest.raises(DefinitionError, match=f"is spelled '{app.name}'"):
+        app.schedules.read_file()
+
+
+def test_the_file_of_another_app_is_passed_over(app, monkeypatch, caplog):
     monkeypatch.chdir(ROOT)
     app.schedules.read_file()
-    assert app.schedules.compile() == []
+    assert app.schedules.compile() == [] and "passes it over" in caplog.text
 
 
 @pytest.mark.parametrize(

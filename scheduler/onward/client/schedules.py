@@ -3,6 +3,7 @@
 import builtins
 import logging
 import tomllib
+import unicodedata
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from onward.client.policy import DEFAULT_FILE
 from onward.client.report import moment
 from onward.client.run import Run
 from onward.flows.errors import DefinitionError, InputError, NotFoundError, TransientError
-from onward.flows.names import nearest
+from onward.flows.names import checked_name, nearest
 from onward.flows.timetable import Timetable, declare
 from onward.ledger import schedules
 from onward.ledger.schedules import Spec, Stored
@@ -113,7 +114,8 @@ class Schedules:
             return
         try:
             document = tomllib.loads(path.read_text("utf-8-sig"))
-            if isinstance(document.get("app"), str) and document.pop("app") != self._app.name:
+            if isinstance(document.get("app"), str) and not self._is_this_app(owner := document.pop("app")):
+                logger.warning("%s is for the app %r, so %r passes it over", path, owner, self._app.name)
                 return
             for name, table in document.items():
                 if not isinstance(table, dict):
@@ -148,6 +150,13 @@ class Schedules:
             self._revision = revision
         if self._any_cron:
             schedules.arm(ledger)
+
+    def _is_this_app(self, name: str) -> bool:
+        """A slip in the name is refused, since passing the file over would remove its schedules."""
+        own = self._app.name
+        if checked_name(name, "an app") != own and unicodedata.normalize("NFKC", name).casefold() == own.casefold():
+            raise DefinitionError(f"app is {name!r}, and this app is spelled {own!r}")
+        return name == own
 
     def _spec(self, timetable: Timetable) -> Spec:
         app, graphs = self._app, self._host.catalog.graphs

@@ -29,7 +29,8 @@ def seconds(duration: object, what: str, *, zero: bool = False) -> float:
     """A duration in seconds, which must be above zero unless `zero` allows it."""
     amount = duration.total_seconds() if isinstance(duration, timedelta) else duration
     if isinstance(amount, bool) or not isinstance(amount, int | float) or math.isnan(amount):
-        raise DefinitionError(f"{what} is {duration!r}: give seconds or a timedelta, as in 30 or timedelta(minutes=5)")
+        example = "as in 30 or timedelta(minutes=5)" + (", without quotes" if isinstance(amount, str) else "")
+        raise DefinitionError(f"{what} is {duration!r}: give seconds or a timedelta, {example}")
     if amount < 0 or (amount == 0 and not zero) or amount > MAX_SECONDS:
         least = "0 or more" if zero else "above 0"
         raise DefinitionError(f"{what} is {duration!r}: it must be {least} and under 100 years, as in 30")
