@@ -52,7 +52,9 @@ STOPPED = Supervision(ending="stopped", rounds=0, spent=0, results=[])
 
 def act(mode):
     """What every subject does, by the run's input."""
-    record("called", step=context().step, remaining=context().remaining)
+    calls = record("called", step=context().step, remaining=context().remaining)
+    if mode == "shaky rounds" and calls % 2:
+        raise TransientError("overloaded")
     if mode in ("fail", "doubt"):
         raise (TransientError if mode == "fail" else UncertainError)("down")
     if mode == "hold":
@@ -100,7 +102,7 @@ def declare(app, kind, title, **options):
     def decide(state: State, mode: str = flow.input, _: Outcome = branch) -> dict:
         act(mode)
         dispatch = {"role": f"{title}-role", "goal": f"{state.round}", "expects": "int", "reason": "why", "budget": 0}
-        return {"dispatches": [dispatch]} if mode == "rounds" and state.round < 3 else {"stop": True}
+        return {"dispatches": [dispatch]} if "rounds" in mode and state.round < 3 else {"stop": True}
 
     def result(mode: str = flow.input, _: Outcome = branch) -> str:
         return str(act(mode))
@@ -318,6 +320,12 @@ def a_key_that_is_only_an_address_fails(flow, kind):
 def a_breaker_opens(flow, kind):
     settled(flow, "fail")
     assert next(one.state for one in app.breakers() if one.step.startswith(f"{flow.graph.name}.")) == "open"
+
+
+@works(["supervisor"], breaker=Breaker(failures=2, reset_after=3600), retry=Retry(5, backoff=0))
+def an_answer_between_failures_keeps_it_closed(flow, kind):
+    report, calls = settled(flow, "shaky rounds")
+    assert (report.status, len(calls)) == ("COMPLETED", 6)
 
 
 @works(MAPS, concurrency=1)
