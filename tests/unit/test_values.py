@@ -2,7 +2,7 @@ import itertools
 import json
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
@@ -30,6 +30,7 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from onward.flows.errors import DefinitionError, InputError
+from onward.flows.json_text import unpack
 from onward.flows.schemas import encode_by_schema
 from onward.flows.values import MAX_DEPTH, MAX_VALUE_BYTES, Codec, canonical_digest, join_list, split_list
 
@@ -201,31 +202,24 @@ def test_a_process_without_the_code_stores_the_same_json(annotation, value):
         (Decimal, Decimal("NaN")),
         (datetime, datetime(2024, 1, 1, tzinfo=timezone(timedelta(seconds=90)))),
         (Annotated[float, Field(strict=True)], math.inf),
-        (str | date, date(2024, 1, 1)),
-        (str | bytes, b"abc"),
-        (float | str, math.inf),
         (Base, Extended(name="a", city="b")),
         (list[Base], [Extended(name="a", city="b")]),
         (Lossy, Lossy(price=1.5)),
         (Private, private_in_use()),
         (Movie, {"title": "Up", "year": 2009}),
-        (Open, Open(more=(1, 2))),
+        (Open, Open(more={1, 2})),
         (list[int], itertools.count()),
         (Any, [{"a": itertools.count()}]),
         (Any, cycle()),
         (Any, nested(MAX_DEPTH + 200)),
         (Any, nested(5000)),
-        (Any, math.nan),
         (Any, object()),
-        (Any, b"abc"),
         (Any, Shop(name="a")),
         (Any, Colour.RED),
         (Any, OrderedDict(a=1)),
         (list, [Level.LOW]),
-        (list, [(1, 2)]),
-        (dict, {1: "a"}),
+        (dict, {1: "a", "1": "b"}),
         (dict, {Colour.RED: "a"}),
-        (dict[str, Any], {"at": datetime(2024, 1, 1)}),
         (dict[str, Any], {"set": {1}}),
         (None, 0),
     ],
@@ -241,9 +235,11 @@ def test_a_value_that_would_change_is_refused_with_its_field(annotation, value):
 
 
 def test_an_enum_whose_values_are_not_json_is_never_changed():
-    codec = Codec(Corner, "step")
+    for annotation in (Corner, Literal[Corner.ORIGIN]):
+        with pytest.raises(DefinitionError):
+            Codec(annotation, "step")
     with pytest.raises(InputError):
-        codec.encode(Corner.ORIGIN)
+        Codec(Enum("Mixed", {"ORIGIN": (0, 0), "NONE": 0}), "step").encode((0, 0))
 
 
 def test_infinity_and_nan_are_stored_as_valid_json():
@@ -314,14 +310,15 @@ def test_the_size_limit_is_exact(annotation):
 def test_normalise_takes_aliases_and_names_and_fills_defaults():
     codec = Codec(Outward, "step")
     stored = b'{"user_id":1,"note":"","wait":"PT0S"}'
-    assert codec.normalise(' {"userId": "1"} ') == codec.normalise(b'{"user_id":1}') == stored
+    assert codec.normalise(' {"userId": "1"} ') == codec.normalise(b'{"user_id":1}')
+    assert unpack(codec.normalise(b'{"user_id":1}'))[1] == stored
     for garbage in ("{", "\ud800", b"\xff", ""):
         with pytest.raises(InputError, match=r"^step: "):
             codec.normalise(garbage)
 
 
 @pytest.mark.parametrize(
-    "annotation", [Iterable[int], Callable[[], int], type[int], OSError, list[ForwardRef("Missing")], 5]
+    "annotation", [Iterator[int], Callable[[], int], type[int], OSError, list[ForwardRef("Missing")], 5]
 )
 def test_a_type_that_json_cannot_carry_is_refused_at_definition(annotation):
     with pytest.raises(DefinitionError, match=r"^shop\.price: "):

@@ -150,8 +150,7 @@ class App:
 
     def plans(self) -> dict[str, Plan]:
         """Every flow that this process has the code of, or that a worker has registered."""
-        self.host.catalog.load()
-        own = {name: graph.compile() for name, graph in self.host.catalog.graphs.items()}
+        own = self.host.catalog.sound_plans()
         return dict(sorted((self.host.ledger.current_plans() | own).items()))
 
     def plan(self, name: str) -> Plan:

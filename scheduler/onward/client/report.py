@@ -1,10 +1,9 @@
 """How a run stands, as a caller sees it."""
 
-import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Generic, TypeVar
 
 from onward.coordinator import gate
@@ -12,7 +11,9 @@ from onward.coordinator.admission import LATE
 from onward.coordinator.decision import implied_entry
 from onward.coordinator.state import Entry, Phase, Tally, Unit
 from onward.flows.conflicts import Conflict, ConflictKind
-from onward.flows.errors import NoValueError
+from onward.flows.deploys import MisfitError, RunCodec, planned
+from onward.flows.errors import DefinitionError, InputError, NoValueError
+from onward.flows.json_text import parse, unpack
 from onward.flows.outcomes import Failure, Outcome
 from onward.flows.plan import StepPlan
 from onward.flows.statuses import Kind, RunStatus, StepStatus
@@ -156,13 +157,26 @@ class StepReport:
 
     @property
     def _decode(self) -> Callable[[bytes], Any]:
-        """By the step's type if this process has its code and it has not changed; else as plain JSON."""
+        """By the step's type if this process has code that can read the value; else as plain JSON."""
         graph = self._report.host.catalog.graphs.get(self._report.flow)
         node = graph and graph.nodes.get(self.name)
-        return node.codec.decode if node and node.codec.type_name == self.plan.type else json.loads
+        try:
+            codec = node and RunCodec(node.codec, planned(self._report.snapshot.plan, self.name), lambda: True)
+        except DefinitionError:
+            codec = None
+        return partial(_typed_or_plain, codec) if codec else parse
 
     def __repr__(self) -> str:
         return f"StepReport({self.name}, {self.status}, attempts={self.attempts}, error={self.unit.error})"
+
+
+def _typed_or_plain(codec: RunCodec, data: bytes) -> Any:
+    try:
+        return codec.decode(data)
+    except InputError as error:
+        if isinstance(error, MisfitError) or unpack(data)[0].written_as:
+            return parse(data)
+        raise
 
 
 class _Steps(Mapping[str, StepReport]):

@@ -1,7 +1,6 @@
 """Submitting: the `Submitter` that an app gives its flows."""
 
 import asyncio
-import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
@@ -9,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 from onward.client.run import Run
 from onward.client.spool import Spool
 from onward.flows.errors import InputError, KeyConflictError, NotFoundError, OnwardError
+from onward.flows.faults import equal
+from onward.flows.json_text import parse
 from onward.flows.plan import Plan
 from onward.flows.submitting import NO_OPTIONS, Options
 from onward.flows.values import canonical_digest
@@ -32,7 +33,7 @@ class Sender:
         """Gives the headers that tie a run to the request that submits it."""
 
     def load(self) -> None:
-        self._host.catalog.load()
+        self._host.catalog.sound_plans()
 
     def _submission(self, plan: Plan, inputs: Sequence[tuple[bytes, str | None]], options: Options) -> Submission:
         return Submission(self._host.ledger, plan, inputs, options, self.trace() if self.trace else None)
@@ -52,9 +53,12 @@ class Sender:
         """The key's run, if its input differs from `data` only in spelling, such as a default left out."""
         ledger, graph = self._host.ledger, self._host.catalog.graphs.get(plan.name)
         run_id = run_for_key(ledger, plan.name, key or "")
-        decode = graph.input_codec.decode if graph else json.loads
+        decode = graph.input_codec.decode if graph else parse
         try:
-            return run_id if run_id and decode(runs.read_run(ledger, run_id).field("input")) == decode(data) else None
+            if not run_id:
+                return None
+            stored = runs.read_run(ledger, run_id).field("input")
+            return run_id if equal(decode(stored), decode(data)) else None
         except (NotFoundError, InputError):
             return None
 

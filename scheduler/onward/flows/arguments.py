@@ -27,21 +27,23 @@ class Arguments:
     def __init__(self, fn: Callable[..., object], label: str) -> None:
         parameters = inspect.signature(fn).parameters.values()
         annotations = {one.name: _annotation_of(one, fn, label) for one in parameters}
-        self.label = label
+        self.label, self.annotations = label, annotations
         self.names = tuple(annotations)
         self.type_name = f"({', '.join(f'{name}: {type_name(hint)}' for name, hint in annotations.items())})"
         self._positional = tuple(one.name for one in parameters if one.kind is not one.KEYWORD_ONLY)
         self._defaults = {one.name: one.default for one in parameters if one.default is not one.empty}
-        # A TypedDict, unlike a model, takes any name as a field.
-        fields = {name: NotRequired[hint] if name in self._defaults else hint for name, hint in annotations.items()}
-        shape = with_config(ConfigDict(extra="forbid"))(cast(Any, TypedDict)("Arguments", fields))
-        try:
-            self._codec: Codec[dict[str, Any]] = Codec(shape, label)
-        except DefinitionError:
-            for name, hint in annotations.items():
-                Codec(hint, f"{label}: parameter {name!r}")
-            raise
+        for name, hint in annotations.items():
+            Codec(hint, f"{label}: parameter {name!r}")
+        self._codec = self.codec_with({})
         self.has_secrets = self._codec.has_secrets
+
+    def codec_with(self, other: Mapping[str, Any]) -> Codec[dict[str, Any]]:
+        """The codec of the stored object, with other annotations for some of the parameters."""
+        hints = {**self.annotations, **other}
+        # A TypedDict, unlike a model, takes any name as a field.
+        fields = {name: NotRequired[hint] if name in self._defaults else hint for name, hint in hints.items()}
+        settings = ConfigDict(extra="forbid", arbitrary_types_allowed=True)
+        return Codec(with_config(settings)(cast(Any, TypedDict)("Arguments", fields)), self.label)
 
     def encode_call(self, args: tuple[object, ...], kwargs: dict[str, Any]) -> bytes:
         """The stored form of a call. Raises `InputError` for a missing, unknown or invalid argument."""
@@ -70,6 +72,10 @@ class Arguments:
     def normalise(self, data: bytes | str) -> bytes:
         """The stored form of a JSON object that a user wrote."""
         return self._codec.normalise(data)
+
+    def fits_exactly(self, data: bytes) -> bool:
+        """Whether stored arguments are read with nothing dropped or converted."""
+        return self._codec.fits_exactly(data)
 
     def schema(self) -> dict[str, Any]:
         """The JSON schema of the stored object."""

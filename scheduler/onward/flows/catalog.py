@@ -5,14 +5,15 @@ import importlib.util
 import sys
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
+from onward.flows.compiling import refuse
 from onward.flows.context import Context
 from onward.flows.errors import DefinitionError
 from onward.flows.flow import Graph
 from onward.flows.names import checked_name
-from onward.flows.plan import LimitPlan
+from onward.flows.plan import LimitPlan, Plan
 from onward.flows.statuses import Kind
 
 
@@ -49,14 +50,26 @@ class Catalog:
             importlib.import_module(module)
 
     def load(self) -> None:
-        """Import the modules that add to the app, and check every flow."""
+        """Import the modules that add to the app, and raise `DefinitionError` if any flow cannot work."""
+        self.sound_plans()
+        with self._loading:
+            for graph in list(self.graphs.values()):
+                graph.compile()
+
+    def sound_plans(self) -> dict[str, Plan]:
+        """Import the modules, and give the plans of the flows that can work. Each of the others raises when used."""
         self.import_modules()
         with self._loading:
+            plans: dict[str, Plan] = {}
             limits: dict[str, LimitPlan] = {}
             for graph in list(self.graphs.values()):
-                for step in graph.compile().steps:
-                    if step.limit and limits.setdefault(step.limit.name, step.limit) != step.limit:
-                        raise DefinitionError(
-                            f"{graph.name}.{step.name} gives the limit {step.limit.name!r} other numbers than "
-                            f"another step does; share one Limit object between them"
-                        )
+                with suppress(DefinitionError):
+                    for step in graph.compile().steps:
+                        if step.limit and limits.setdefault(step.limit.name, step.limit) != step.limit:
+                            refuse(
+                                graph,
+                                f"{graph.name}.{step.name} gives the limit {step.limit.name!r} other numbers than "
+                                f"another step does; share one Limit object between them",
+                            )
+                    plans[graph.name] = graph.compile()
+            return plans

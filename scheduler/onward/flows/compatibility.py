@@ -22,9 +22,11 @@ def cannot_match(produced: Any, wanted: Any) -> bool:
 
 
 def item_type(annotation: Any) -> Any:
-    """`T` of `list[T]`, `Sequence[T]` or `tuple[T, ...]`, `Any` if those are bare, and otherwise None."""
+    """`T` of `list[T]`, `Sequence[T]`, `Iterable[T]` or `tuple[T, ...]`, `Any` if those are bare, else None."""
     origin, arguments = _resolve(annotation)
-    if origin in (list, abc.Sequence, abc.MutableSequence) or (origin is tuple and arguments[1:] == (...,)):
+    if origin in (list, abc.Sequence, abc.MutableSequence, abc.Iterable) or (
+        origin is tuple and arguments[1:] == (...,)
+    ):
         return (NoneType if arguments[0] is None else arguments[0]) if arguments else Any
     return Any if origin is tuple and not arguments else None
 

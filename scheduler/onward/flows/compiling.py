@@ -4,8 +4,10 @@ import graphlib
 import typing
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from onward.flows.compatibility import cannot_match, item_type
+from onward.flows.deploys import SHAPES
 from onward.flows.errors import NOTHING, DefinitionError, InputError, Nothing
 from onward.flows.handlers import Edge, Handler
 from onward.flows.nesting import MAX_NESTING, undo_children
@@ -30,9 +32,18 @@ from onward.flows.timing import check_order
 if TYPE_CHECKING:
     from onward.flows.flow import Graph
 
+_refused: "WeakKeyDictionary[Graph, str]" = WeakKeyDictionary()
+
+
+def refuse(graph: "Graph", reason: str) -> None:
+    """Have a graph fail to compile, for a fault that shows only beside the app's other flows."""
+    graph.compiled, _refused[graph] = None, reason
+
 
 def compile_plan(graph: "Graph") -> Plan:
     """Raise `DefinitionError`, with the step's name and the fix, for a graph that cannot work."""
+    if graph in _refused:
+        raise DefinitionError(_refused[graph])
     result = graph.result_node
     if result is None:
         raise DefinitionError(f"flow {graph.name!r} has no result step; mark one with @{graph.name}.result()")
@@ -216,7 +227,8 @@ def _schemas(graph: "Graph") -> dict[str, dict[str, Any]]:
         for node in graph.nodes.values()
         if node.is_map and node.item_codec.has_secrets
     }
-    return {"": graph.input_codec.schema(), **kept, **items}
+    shapes = {node.name: node.codec.shape for node in graph.nodes.values()}
+    return {"": graph.input_codec.schema(), **kept, **items, SHAPES: shapes}
 
 
 def _plan_step(node: Node, min_ok: float) -> StepPlan:

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from typing import Any, NamedTuple
+from enum import Enum
+from typing import Any, NamedTuple, cast
 from uuid import UUID
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import to_jsonable_python
 
 from onward.flows.json_text import MAX_DEPTH, TOO_DEEP
 
@@ -77,9 +79,9 @@ def parts(value: Any) -> Iterable[tuple[object, Any]] | None:
     if isinstance(value, dict):
         return value.items()
     if isinstance(value, BaseModel):
-        declared = type(value).__pydantic_fields__
+        declared = type(value).model_fields
         own = [(name, part) for name, part in vars(value).items() if name in declared]
-        return [*own, *(value.__pydantic_extra__ or {}).items()]
+        return [*own, *(value.model_extra or {}).items()]
     if is_dataclass(value) and not isinstance(value, type):
         return [(one.name, getattr(value, one.name)) for one in fields(value) if hasattr(value, one.name)]
     return value.items() if isinstance(value, Mapping) else None
@@ -90,11 +92,11 @@ def _content(value: Any) -> Any:
     if type(value) in (list, dict):
         return value
     if isinstance(value, BaseModel):
-        return (vars(value), value.__pydantic_extra__, value.__pydantic_private__)
+        return (vars(value), value.model_extra, value.__pydantic_private__)
     return None
 
 
-def _builtin_image(value: Any) -> bytes | None:
+def builtin_image(value: Any) -> bytes | None:
     """Bytes that are equal only for equal values of the very same built-in types, made at C speed."""
     try:
         return marshal.dumps(value, 2)
@@ -150,23 +152,30 @@ def _is_text(value: str) -> bool:
     return True
 
 
-def find_change(sent: Any, back: Any, *, same_types: bool) -> Fault | None:
+def find_change(sent: Any, back: Any, *, same_types: bool, opaque: list[Any] | None = None) -> Fault | None:
     """The first part of `sent` that `back` does not reproduce.
 
     `same_types` is for annotations that leave a choice of type, where an equal value of another type is a
     change. Elsewhere it is only a conversion to the declared type, such as 0 to 0.0.
+
+    With `opaque`, parts that `==` cannot judge are added to that list for the caller, and are no fault.
     """
     kind = type(sent)
-    if (not same_types or kind in _SCALARS or (kind in _LEAVES and kind is type(back))) and _equal(sent, back):
+    if (not same_types or kind in _SCALARS or (kind in _LEAVES and kind is type(back))) and equal(sent, back):
         return None
     if kind is not type(back):
         return Fault((), f"is of type {kind.__name__} and would come back as {type(back).__name__}")
     content = _content(sent)
-    if content is not None and (image := _builtin_image(content)) and image == _builtin_image(_content(back)):
+    if content is not None and (image := builtin_image(content)) and image == builtin_image(_content(back)):
         return None
     inside, returned = parts(sent), parts(back)
     if inside is None or returned is None:
-        return None if _same_leaf(sent, back) else Fault((), "would not come back equal")
+        if _same_leaf(sent, back):
+            return None
+        if opaque is not None and _is_opaque(sent, back):
+            opaque.append(sent)
+            return None
+        return Fault((), "would not come back equal")
     if isinstance(sent, set | frozenset):
         same = sent == back and set(map(type, sent)) == set(map(type, back))
         return None if same else Fault((), "would not come back with the same items")
@@ -180,12 +189,36 @@ def find_change(sent: Any, back: Any, *, same_types: bool) -> Fault | None:
         name_back, part_back = by_name.pop(name)
         if same_types and type(name) is not type(name_back):
             return Fault((name,), f"is a key that would come back as {type(name_back).__name__}")
-        if fault := find_change(part, part_back, same_types=same_types):
+        is_private = isinstance(sent, BaseModel) and name in (sent.__pydantic_private__ or ())
+        fault = find_change(part, part_back, same_types=same_types, opaque=None if is_private else opaque)
+        if fault and not (opaque is not None and _is_same_tool_result(kind, name, part, part_back)):
             return fault.under(name)
     return Fault((next(iter(by_name)),), "is missing") if by_name else None
 
 
-def _equal(sent: Any, back: Any) -> bool:
+def _is_opaque(sent: Any, back: Any) -> bool:
+    """Whether `==` says nothing of a value's content, as for a DataFrame, an array or a class without `__eq__`."""
+    if cast(Any, type(sent)).__eq__ is object.__eq__:
+        return not isinstance(sent, Enum)
+    try:
+        return not isinstance(sent == back, bool)
+    except Exception:
+        return True
+
+
+def _is_same_tool_result(holder: type, name: object, sent: Any, back: Any) -> bool:
+    """pydantic-ai keeps whatever a tool returned in its history, and defines the history by its JSON."""
+    if name not in ("content", "metadata") or not holder.__module__.startswith("pydantic_ai."):
+        return False
+    try:
+        texts = [to_jsonable_python(one, bytes_mode="base64", by_alias=False) for one in (sent, back)]
+    except ValueError:
+        return False
+    return bool(texts[0] == texts[1])
+
+
+def equal(sent: Any, back: Any) -> bool:
+    """`==`, or False where that raises."""
     try:
         return bool(sent == back)
     except Exception:  # Arrays and signalling NaNs refuse to be compared.
@@ -193,7 +226,7 @@ def _equal(sent: Any, back: Any) -> bool:
 
 
 def _same_leaf(sent: Any, back: Any) -> bool:
-    if _equal(sent, back):
+    if equal(sent, back):
         return True
     if isinstance(sent, float | Decimal):
         return str(sent) == str(back)  # NaN

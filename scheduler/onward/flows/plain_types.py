@@ -83,6 +83,6 @@ def _narrow(node: Node) -> None:
 def _ordinary_datetime(value: datetime) -> datetime:
     zone = value.tzinfo
     fixed = zone is None or (isinstance(zone, timezone | TzInfo) and not zone.utcoffset(None) % _MINUTE)  # type: ignore[operator]
-    if type(value) is datetime and fixed:
+    if type(value) is datetime and fixed and not value.fold:
         return value
     raise ValueError("may not survive JSON")

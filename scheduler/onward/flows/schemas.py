@@ -3,7 +3,7 @@
 import base64
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import is_dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -15,10 +15,12 @@ from uuid import UUID
 from pydantic import BaseModel
 from pydantic_core import from_json, to_json, to_jsonable_python
 
+from onward.flows import notes
 from onward.flows.errors import DefinitionError, InputError
 from onward.flows.faults import Fault, Path, find_unstorable, parts
-from onward.flows.json_text import TOO_DEEP, check_limits
-from onward.flows.secrets import SECRET_TYPES
+from onward.flows.json_text import TOO_DEEP, About, Note, check_limits, pack, unpack
+from onward.flows.secrets import SECRET_TYPES, Schema, alternatives, field_schemas, item_schemas
+from onward.flows.stored_form import ONLY_JSON, READS_NOTES
 from onward.flows.values import Codec
 
 if TYPE_CHECKING:
@@ -35,6 +37,7 @@ _FORMATS = {
     "time": time,
     "uuid": UUID,
 }
+_SAYS_TYPE = frozenset({"type", "$ref", "anyOf", "oneOf", "allOf", "enum", "const", ONLY_JSON})
 
 
 def encode_by_schema(schema: dict[str, Any], value: object, label: str) -> bytes:
@@ -50,7 +53,43 @@ def encode_by_schema(schema: dict[str, Any], value: object, label: str) -> bytes
         raise InputError(f"{label}: {TOO_DEEP}") from None
     if errors:
         raise InputError(f"{label}: {'; '.join(str(_explain(error)) for error in errors[:3])}")
-    return data
+    if schema and not schema.get(READS_NOTES):
+        return data
+    return pack(About(_types(value, [schema], schema), notes.details(value)), data)
+
+
+def _types(value: Any, candidates: Iterable[object], root: Schema) -> Note | None:
+    """The note of the types that are lost where the schema takes anything, or gives a choice."""
+    kind: type = type(value)
+    if value is None or kind in (str, int, float, bool):
+        return None
+    schemas = alternatives(({} if one is True else one for one in candidates), root)
+    decimals = sum(schema.get("format") == "decimal" for schema in schemas)  # each is a number or a string
+    is_choice = sum(schema.get("type", "null") != "null" for schema in schemas) - decimals > 1
+    is_member = is_choice and any(schema.get("title") == kind.__name__ for schema in schemas)
+    if isinstance(value, BaseModel) or (is_dataclass(value) and not isinstance(value, type)):
+        inner = unpack(_codec(kind).encode(value))[0].types
+        names = {name for name, _ in parts(value) or ()}
+        takers = [one for one in schemas if one.get("type") == "object" and names <= set(one.get("properties", names))]
+        return notes.note_of({"class": is_member and len(takers) > 1 and kind.__name__, **(inner or {})})
+    if is_member:
+        return {"class": kind.__name__}
+    is_open = any(_SAYS_TYPE.isdisjoint(schema) for schema in schemas)
+    below: list[object] = [{}] if is_open else []
+    if isinstance(value, list | tuple):
+        items = [_types(item, [*below, *item_schemas(schemas, at)], root) for at, item in enumerate(value)]
+        return notes.note_of({"type": is_open and kind is tuple and "tuple", **(notes.items_note(items) or {})})
+    if isinstance(value, Mapping):
+        named = [(notes.key_text(key), key, part) for key, part in value.items()]
+        inside = {text: _types(part, [*below, *field_schemas(schemas, text)], root) for text, _, part in named}
+        keys = {text: {"type": notes.LEAF_TYPES[type(key)]} for text, key, _ in named if is_open and _is_typed_key(key)}
+        return notes.note_of({"keys": keys, "in": notes.note_of(inside)})
+    is_member = is_choice and any(_FORMATS.get(schema.get("format", "")) is kind for schema in schemas)
+    return notes.note_of({"type": (is_open or is_member) and notes.LEAF_TYPES.get(kind)})
+
+
+def _is_typed_key(key: object) -> bool:
+    return type(key) is not str and type(key) in notes.LEAF_TYPES
 
 
 def _as_json(value: Any, path: Path, label: str) -> Any:
@@ -71,7 +110,7 @@ def _as_json(value: Any, path: Path, label: str) -> Any:
         return base64.urlsafe_b64encode(value).decode()
     if isinstance(value, BaseModel) or (is_dataclass(value) and not isinstance(value, type)):
         try:
-            return from_json(_codec(type(value)).encode(value))
+            return from_json(unpack(_codec(type(value)).encode(value))[1])
         except (DefinitionError, InputError) as error:
             raise refuse(error) from None
     inside = parts(value)

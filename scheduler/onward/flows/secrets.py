@@ -11,6 +11,7 @@ from pydantic_core import from_json
 
 from onward.flows.errors import InputError
 from onward.flows.faults import parts
+from onward.flows.json_text import unpack
 from onward.flows.outcomes import Outcome
 
 MASK: Final = "**********"
@@ -26,8 +27,10 @@ _PASSWORD_PARAMETER = re.compile(r"""((?:password|passwd|pwd)=)(?:'[^'\n]*'|"[^"
 
 def mask(schema: Schema, data: bytes) -> object:
     """Parse stored JSON, with `MASK` in place of each field that the schema marks as secret."""
+    about, plain = unpack(data)
+    schema = about.secrets or schema
     try:
-        value = from_json(data)
+        value = from_json(plain)
     except ValueError as error:
         raise InputError(f"the stored value is not JSON: {error}") from None
     return _masked(value, [schema], schema) if _mentions_secret(schema) else value
@@ -43,7 +46,7 @@ def _mentions_secret(part: object) -> bool:
     return isinstance(part, list) and any(map(_mentions_secret, part))
 
 
-def _alternatives(schemas: Iterable[object], root: Schema) -> list[Schema]:
+def alternatives(schemas: Iterable[object], root: Schema) -> list[Schema]:
     """Every schema that might describe a value. A secret in any branch of a union masks it."""
     found: dict[int, Schema] = {}
     pending = list(schemas)
@@ -63,18 +66,18 @@ def _alternatives(schemas: Iterable[object], root: Schema) -> list[Schema]:
 
 
 def _masked(value: object, candidates: Iterable[object], root: Schema) -> object:
-    schemas = _alternatives(candidates, root)
+    schemas = alternatives(candidates, root)
     if value is None or not schemas:
         return value
     if any(_is_secret(schema) or _embeds_secret(schema) for schema in schemas):
         return MASK
     if isinstance(value, list):
-        return [_masked(item, _item_schemas(schemas, index), root) for index, item in enumerate(value)]
+        return [_masked(item, item_schemas(schemas, index), root) for index, item in enumerate(value)]
     if isinstance(value, dict):
-        keys = _alternatives((schema.get("propertyNames") for schema in schemas), root)
+        keys = alternatives((schema.get("propertyNames") for schema in schemas), root)
         hide_keys = any(map(_is_secret, keys))
         return {
-            f"{MASK}{index}" if hide_keys else name: _masked(part, _field_schemas(schemas, name), root)
+            f"{MASK}{index}" if hide_keys else name: _masked(part, field_schemas(schemas, name), root)
             for index, (name, part) in enumerate(value.items())
         }
     return value
@@ -86,13 +89,15 @@ def _embeds_secret(schema: Schema) -> bool:
     return content is not None and (_mentions_secret(content) or "$ref" in str(content))
 
 
-def _item_schemas(schemas: list[Schema], index: int) -> Iterator[object]:
+def item_schemas(schemas: list[Schema], index: int) -> Iterator[object]:
+    """What each of the schemas says of one item of a list."""
     for schema in schemas:
         leading = schema.get("prefixItems", ())
         yield leading[index] if index < len(leading) else schema.get("items")
 
 
-def _field_schemas(schemas: list[Schema], name: str) -> Iterator[object]:
+def field_schemas(schemas: list[Schema], name: str) -> Iterator[object]:
+    """What each of the schemas says of one field of an object."""
     for schema in schemas:
         if name in schema.get("properties", ()):
             yield schema["properties"][name]

@@ -4,6 +4,7 @@ What a model dumps is meant for the outside: it renames, adds, omits and masks. 
 whole, so it holds every field under its own name, secrets in plain text and bytes as base64.
 """
 
+import hashlib
 from collections.abc import Callable, Iterator
 from typing import Any, cast
 
@@ -20,6 +21,10 @@ from pydantic_core import (
 from onward.flows.secrets import SECRET_TYPES
 
 Node = dict[str, Any]
+
+# Keywords of Onward's own in a JSON schema.
+READS_NOTES = "x-notes"  # whoever published the schema can read a value that has notes
+ONLY_JSON = "x-json"  # takes any JSON, but unlike `Any` no other type
 
 _CONFIG = CoreConfig(
     ser_json_bytes="base64",
@@ -85,9 +90,13 @@ def validator_of(schema: Node) -> SchemaValidator:
     return SchemaValidator(cast(Any, schema), _CONFIG, _use_prebuilt=False)
 
 
-def serializer_of(schema: Node) -> SchemaSerializer:
+def serializer_of(schema: Node, *, nan_as_null: bool = False) -> SchemaSerializer:
     """Compile a rewritten schema. By default pydantic would use each model's own serializer instead."""
-    return SchemaSerializer(cast(Any, schema), _CONFIG, _use_prebuilt=False)
+    config = _CONFIG
+    if nan_as_null:
+        config = {**_CONFIG, "ser_json_inf_nan": "null"}
+        schema = rewrite(schema, lambda node: "config" in node and node.update(config=node["config"] | config))
+    return SchemaSerializer(cast(Any, schema), config, _use_prebuilt=False)
 
 
 def as_stored(node: Node) -> None:
@@ -101,6 +110,14 @@ def as_offered(node: Node) -> None:
     _keep_everything(node)
     if node["type"] == "typed-dict" and not allows_extras(node):
         node["extra_behavior"] = "forbid"
+
+
+def as_exact(node: Node) -> None:
+    """Make a node of the stored form refuse every field that it does not declare."""
+    if node["type"] in ("model-fields", "dataclass-args", "typed-dict"):
+        node["extra_behavior"] = "forbid"
+        node.pop("extras_schema", None)
+        node.pop("extras_keys_schema", None)
 
 
 def allows_extras(node: Node) -> bool:
@@ -125,6 +142,9 @@ def _keep_everything(node: Node) -> None:
         node["config"] = {**node.get("config", {}), **_CONFIG}
     elif node["type"] in ("set", "frozenset") and "serialization" not in node:
         node["serialization"] = core_schema.wrap_serializer_function_ser_schema(_in_order)
+    elif node["type"] == "generator":
+        node["type"] = "list"
+        node.setdefault("serialization", core_schema.wrap_serializer_function_ser_schema(_as_list))
     elif is_secret(node):
         inner = node["json_schema"]["schema"]
         node["serialization"] = core_schema.plain_serializer_function_ser_schema(_reveal, return_schema=inner)
@@ -134,6 +154,10 @@ def _in_order(value: object, dump: Callable[[Any], Any]) -> object:
     # A set's order differs between processes, and a submit key compares inputs by their JSON.
     items = dump(value)
     return sorted(items, key=repr) if isinstance(items, list) else items
+
+
+def _as_list(value: object, dump: Callable[[Any], Any]) -> object:
+    return dump(list(value) if type(value) is tuple else value)
 
 
 def _reveal(value: object) -> object:
@@ -162,6 +186,8 @@ class _StoredJsonSchema(GenerateJsonSchema):
 
     def json_or_python_schema(self, schema: core_schema.JsonOrPythonSchema) -> JsonSchemaValue:
         described = super().json_or_python_schema(schema)
+        if schema["json_schema"]["type"] == "any":
+            return {**described, ONLY_JSON: True}
         return {**described, "writeOnly": True} if is_secret(cast(Node, schema)) else described
 
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> JsonSchemaValue:
@@ -172,7 +198,23 @@ def json_schema_of(stored: Node, *, has_secrets: bool) -> dict[str, Any]:
     """The JSON schema of a core schema that `as_stored` has rewritten."""
     if has_secrets:
         stored = rewrite(stored, _drop_json_schema_overrides)
-    return _StoredJsonSchema(by_alias=False).generate(cast(Any, stored))
+    return {**_StoredJsonSchema(by_alias=False).generate(cast(Any, stored)), READS_NOTES: True}
+
+
+def shape_of(stored: Node) -> str:
+    """A digest of the fields, choices and bounds of a schema, which is the same in every process."""
+    facts = (
+        (
+            *(
+                node.get(key)
+                for key in ("type", "name", "required", "gt", "ge", "lt", "le", "min_length", "max_length")
+            ),
+            sorted(node["fields"]) if isinstance(node.get("fields"), dict) else None,
+            sorted(map(str, node.get("expected") or node.get("members") or ())),
+        )
+        for node in nodes(stored)
+    )
+    return hashlib.blake2b("".join(sorted(map(repr, facts))).encode(), digest_size=6).hexdigest()
 
 
 def _drop_json_schema_overrides(node: Node) -> None:

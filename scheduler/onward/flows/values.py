@@ -1,22 +1,39 @@
 """Values cross processes as JSON. Each one comes back equal, or is refused with the field's name."""
 
+from collections import Counter
 from collections.abc import Callable
-from functools import cached_property, lru_cache
-from typing import Any, Generic, TypeVar, cast
+from contextlib import suppress
+from functools import cached_property, lru_cache, partial
+from typing import Any, Generic, Literal, TypeVar, cast, get_origin
 
-from pydantic import TypeAdapter
-from pydantic_core import SchemaValidator
+from pydantic import BaseModel, RootModel
+from pydantic_core import SchemaSerializer, SchemaValidator, from_json, to_json
 
-from onward.flows import stored_form
+from onward.flows import notes, stored_form
+from onward.flows.declared_form import declared_schema
 from onward.flows.errors import DefinitionError, InputError
-from onward.flows.faults import describe, find_change, find_unstorable, holds_iterator
+from onward.flows.faults import (
+    Fault,
+    builtin_image,
+    describe,
+    equal,
+    find_change,
+    find_unstorable,
+    holds_iterator,
+    parts,
+)
+from onward.flows.iterables import drain
 from onward.flows.json_text import (
+    ENVELOPE,
     MAX_DEPTH,
     MAX_VALUE_BYTES,
+    About,
     canonical_digest,
     check_limits,
     join_list,
+    pack,
     split_list,
+    unpack,
 )
 from onward.flows.plain_types import plain_validator
 from onward.flows.type_names import type_name
@@ -25,29 +42,29 @@ __all__ = ["MAX_DEPTH", "MAX_VALUE_BYTES", "Codec", "canonical_digest", "join_li
 
 T = TypeVar("T")
 
-_NEVER_JSON = {
-    "generator": "an iterator can be read only once, so use a list",
-    "callable": "a function is not data",
-    "is-subclass": "a class is not data",
-}
 _LEAVES_TYPE_OPEN = frozenset({"any", "union"})
+_MAY_HAVE_DETAILS = frozenset({"any", "datetime", "time", "function-plain", "is-instance"})
+
+
+class _TooLargeError(InputError):
+    """No other way of writing the value would help."""
 
 
 class _Compiled:
     """What pydantic builds for one annotation. Every codec of that annotation shares it."""
 
     def __init__(self, annotation: Any) -> None:
-        adapter: TypeAdapter[Any] = TypeAdapter(annotation)
-        if not adapter.pydantic_complete:
-            adapter.rebuild()
-        self._declared = cast(stored_form.Node, adapter.core_schema)
+        self._declared, self._late = declared_schema(annotation)
         self.stored = stored_form.rewrite(self._declared, stored_form.as_stored)
         nodes = list(stored_form.nodes(self.stored))
         kinds = {node["type"] for node in nodes}
-        for kind in kinds & _NEVER_JSON.keys():
-            raise TypeError(_NEVER_JSON[kind])
         self.has_secrets = any(map(stored_form.is_secret, nodes))
-        self.same_types = bool(kinds & _LEAVES_TYPE_OPEN) or any(map(stored_form.allows_extras, nodes))
+        self.has_iterables = any(node["type"] == "generator" for node in stored_form.nodes(self._declared))
+        self.same_types = bool(kinds & _LEAVES_TYPE_OPEN or self._late or self.has_iterables) or any(
+            map(stored_form.allows_extras, nodes)
+        )
+        self.may_be_unset = {"model", "default"} <= kinds
+        self.has_details = self.may_be_unset or self.same_types or bool(kinds & _MAY_HAVE_DETAILS)
         self.models: list[type] = list({node["cls"] for node in nodes if node["type"] == "model"})
         self.reader = stored_form.validator_of(self.stored)
         self.writer = stored_form.serializer_of(self.stored)
@@ -56,6 +73,46 @@ class _Compiled:
     @cached_property
     def offered(self) -> SchemaValidator:
         return stored_form.validator_of(stored_form.rewrite(self._declared, stored_form.as_offered))
+
+    @cached_property
+    def exact(self) -> SchemaValidator:
+        return stored_form.validator_of(stored_form.rewrite(self.stored, stored_form.as_exact))
+
+    @cached_property
+    def null_writer(self) -> SchemaSerializer:
+        return stored_form.serializer_of(self.stored, nan_as_null=True)
+
+    @cached_property
+    def shape(self) -> str:
+        return stored_form.shape_of(self.stored)
+
+    @cached_property
+    def _names(self) -> dict[type, str]:
+        found = {
+            node["cls"] for node in stored_form.nodes(self.stored) if node["type"] in ("model", "dataclass", "enum")
+        }
+        uses = Counter(cls.__name__ for cls in found)
+        return {
+            cls: cls.__name__ if uses[cls.__name__] == 1 else f"{cls.__module__}.{cls.__qualname__}" for cls in found
+        }
+
+    @cached_property
+    def _classes(self) -> dict[str, type]:
+        return {name: cls for cls, name in self._names.items()}
+
+    def name_of(self, kind: type) -> str | None:
+        return self._names.get(kind)
+
+    def read_as(self, name: str, raw: Any, otherwise: Any) -> Any:
+        return _compile(self._classes[name]).reader.validate_json(to_json(raw)) if name in self._classes else otherwise
+
+    def late_fields(self, kind: type) -> dict[str, Callable[[bytes], Any]]:
+        return {name: _compile(hint).reader.validate_json for name, hint in self._late.get(kind, {}).items()}
+
+    def restored(self, value: Any, about: About, plain: bytes) -> Any:
+        if about.types:
+            value = notes.restore(value, about.types, from_json(plain), self)
+        return notes.restore(value, about.details, None, self) if about.details else value
 
 
 @lru_cache(maxsize=1024)
@@ -82,7 +139,7 @@ class Codec(Generic[T]):
         try:
             compiled = self._compiled = _compile(annotation)
         except Exception as error:
-            reason = str(error).partition("\n")[0].partition(". Set `arbitrary_types_allowed")[0]
+            reason = str(error).partition("\n")[0]
             raise DefinitionError(
                 f"{label}: {self.type_name} cannot cross processes as JSON ({reason}); "
                 "use built-in types, dataclasses or pydantic models"
@@ -91,7 +148,14 @@ class Codec(Generic[T]):
         self._read: Callable[[bytes], T] = compiled.reader.validate_json
         self._write = compiled.writer.to_json
         self._plain = compiled.plain
+        self._may_be_unset = compiled.may_be_unset
+        self.has_iterables = compiled.has_iterables
         self._subclass_lists: list[Callable[[], list[type]]] = [model.__subclasses__ for model in compiled.models]
+
+    @property
+    def shape(self) -> str:
+        """A digest that changes with the type's fields, even if its name does not."""
+        return self._compiled.shape
 
     def encode(self, value: T) -> bytes:
         """Validate a value and give its stored form. Raises `InputError` if it would not come back equal."""
@@ -108,23 +172,38 @@ class Codec(Generic[T]):
         else:
             if len(data) > MAX_VALUE_BYTES:
                 check_limits(data, self.label)
+            if self._may_be_unset and (details := notes.details(value)):
+                return pack(About(None, details), data)
             return data
         return self._encode_carefully(value)
 
     def decode(self, data: bytes) -> T:
         """The value of stored JSON. Raises `InputError` if it does not fit the annotation."""
         try:
-            return self._read(data)
+            if not data.startswith(ENVELOPE):
+                return self._read(data)
+            about, plain = unpack(data)
+            return cast(T, self._compiled.restored(self._read(plain), about, plain))
         except Exception as error:
             raise self._refusal(error) from None
 
     def normalise(self, data: bytes | str) -> bytes:
         """The stored form of JSON that a user wrote, with fields under their names or their aliases."""
         try:
-            value = self._compiled.offered.validate_json(data, by_alias=True, by_name=True)
+            about, plain = unpack(data if isinstance(data, bytes) else data.encode())
+            value = self._compiled.offered.validate_json(plain, by_alias=True, by_name=True)
+            value = self._compiled.restored(value, about, plain)
         except Exception as error:
             raise self._refusal(error) from None
         return self._write_and_compare(value)
+
+    def fits_exactly(self, data: bytes) -> bool:
+        """Whether stored JSON is read with no field dropped and no value converted."""
+        try:
+            self._compiled.exact.validate_json(unpack(data)[1], strict=True)
+        except Exception:
+            return False
+        return True
 
     def schema(self) -> dict[str, Any]:
         """The JSON schema of the stored form. Secret fields are `writeOnly`."""
@@ -132,27 +211,68 @@ class Codec(Generic[T]):
 
     def _encode_carefully(self, value: object) -> bytes:
         try:
-            if holds_iterator(value, set()):
+            if self.has_iterables:
+                value = drain(value)
+            elif holds_iterator(value, set()):
                 raise TypeError("an iterator can be read only once")
             valid = self._compiled.offered.validate_python(value, by_alias=True, by_name=True)
+        except InputError as error:
+            raise InputError(f"{self.label}: {error}") from None
         except Exception as error:
             raise self._refusal(error, value) from None
         return self._write_and_compare(valid)
 
     def _write_and_compare(self, value: object) -> bytes:
+        compiled = self._compiled
+        try:
+            return self._try(value, compiled.writer)
+        except _TooLargeError as error:
+            raise InputError(str(error)) from None
+        except InputError as refusal:
+            # A model may refuse to be given its own default, and a table's validator knows null but not "NaN".
+            left_out = None if find_unstorable(value) else _unset_defaults(value)
+            for writer in (compiled.writer, compiled.null_writer) if left_out else (compiled.null_writer,):
+                with suppress(InputError):
+                    return self._try(value, writer, left_out)
+            raise refusal from None
+
+    def _try(self, value: object, writer: SchemaSerializer, left_out: Any = None) -> bytes:
+        """The stored form by one way of writing, if the value comes back from it."""
+        compiled, about = self._compiled, About()
         try:
             # A wrong or unknown object is let through, since reading it back tells which field it is in.
-            data = self._write(value, round_trip=True, warnings=False, fallback=_as_null)
+            data = writer.to_json(value, round_trip=True, warnings=False, fallback=_as_null, exclude=left_out)
         except Exception as error:
             raise self._refusal(error, value) from None
-        check_limits(data, self.label)
         try:
-            change = find_change(value, self._read(data), same_types=self._compiled.same_types)
+            check_limits(data, self.label)
+        except InputError as error:
+            raise _TooLargeError(str(error)) from None
+        try:
+            back = self._read(data)
+            if compiled.same_types and (image := builtin_image(value)) and image == builtin_image(back):
+                return data
+            change = find_change(value, back, same_types=compiled.same_types)
+            if compiled.has_details:
+                about.details = notes.details(value)
+            if change:
+                if _fits_its_types(value, writer, left_out):
+                    about.types = notes.types(value, back, from_json(data), compiled)
+                change = self._change(value, compiled.restored(self._read(data), about, data))
         except Exception as error:
             raise self._refusal(error, value) from None
         if change:
             raise InputError(f"{self.label}: {change}")
-        return data
+        return pack(about, data)
+
+    def _change(self, value: object, back: object) -> Fault | None:
+        """What `==` cannot judge has come back if its serializer makes the same of it."""
+        opaque: list[Any] = []
+        change = find_change(value, back, same_types=self._compiled.same_types, opaque=opaque)
+        for mode in ("python", "json") if opaque else ():
+            dump = partial(self._compiled.writer.to_python, mode=mode, round_trip=True, warnings=False)
+            change = change or find_change(dump(value), dump(back), same_types=False, opaque=[])
+        return change
 
     def _refusal(self, error: Exception, value: object = None) -> InputError:
         reason = find_unstorable(value) or describe(error, has_secrets=self.has_secrets)
@@ -161,3 +281,28 @@ class Codec(Generic[T]):
 
 def _as_null(value: object) -> None:
     return None
+
+
+def _fits_its_types(value: object, writer: SchemaSerializer, left_out: Any) -> bool:
+    """False if a part is not of its declared type, which notes would otherwise carry past the annotation."""
+    try:
+        writer.to_json(value, round_trip=True, warnings="error", exclude=left_out)
+    except ValueError:
+        return False
+    return True
+
+
+def _unset_defaults(value: Any) -> dict[Any, Any]:
+    """An `exclude` of the unset fields that the reader fills in alike. A literal stays, as it may be a union's tag."""
+    if isinstance(value, RootModel):
+        return _unset_defaults(value.root)
+    fields = type(value).model_fields if isinstance(value, BaseModel) else {}
+    left_out: dict[Any, Any] = {}
+    for name, part in () if isinstance(value, set | frozenset) else parts(value) or ():
+        field = fields.get(cast(str, name))
+        if field and name not in value.model_fields_set and equal(part, field.default):
+            if part is None or get_origin(field.annotation) is not Literal:
+                left_out[name] = True
+        elif inner := _unset_defaults(part):
+            left_out[name] = inner
+    return left_out

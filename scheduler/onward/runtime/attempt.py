@@ -13,6 +13,7 @@ from onward.coordinator import ladder
 from onward.coordinator.admission import Verdict, admit, asks_in_doubt, refuse, versions
 from onward.coordinator.classify import classify
 from onward.coordinator.state import Move, Phase
+from onward.flows.deploys import MisfitError
 from onward.flows.errors import NOTHING, FinalError, InputError, StepError, StepTimeout, UnavailableError
 from onward.flows.nesting import Suspend, undo_children
 from onward.flows.outcomes import Failure
@@ -58,9 +59,15 @@ class Attempt(Situation):
 
     def prepare(self) -> Callable[..., Any]:
         """Read the inputs into `arguments`, and give the function to call. May raise `NoCall`."""
+        if self.routine.misfit:
+            raise NoCall(self._wait_for_code(self.routine.misfit))
+        try:
+            return self._prepare()
+        except MisfitError as error:
+            raise NoCall(self._wait_for_code(str(error))) from None
+
+    def _prepare(self) -> Callable[..., Any]:
         routine, work = self.routine, self.work
-        if routine.misfit:
-            raise NoCall(self._wait_for_code())
         self.read = read = Inputs(self.host.ledger, routine, work)
         self.trusted = read.all_trusted()
         if read.units and routine.is_forward:
@@ -78,6 +85,8 @@ class Attempt(Situation):
             self._open_map()
         if routine.plan.drill == work.step and routine.role == RUN:
             raise NoCall(ladder.descend(self.spot, work.unit))
+        if work.unit.children:
+            read.check_child()
         fn = routine.handler.fn
         self.arguments = read.arguments(routine.handler)
         if routine.role == UNDO:
@@ -86,12 +95,12 @@ class Attempt(Situation):
             self.pass_guards()
         return self.host.intercept(self, fn) if self.host.intercept else fn
 
-    def _wait_for_code(self) -> Move:
+    def _wait_for_code(self, reason: str) -> Move:
         unit = self.work.unit
         waited = (unit.started - unit.since) / 1000 if unit.since else 0
         if waited > self.host.settings.stranded_after:
-            return ladder.strand(self.spot, unit, self.routine.misfit)
-        move = ladder.unstart(unit, delay=min(max(waited / 10, 0.05), 30), reason=self.routine.misfit)
+            return ladder.strand(self.spot, unit, reason)
+        move = ladder.unstart(unit, delay=min(max(waited / 10, 0.05), 30), reason=reason)
         move.unit.since = unit.since or unit.started
         return move
 

@@ -72,7 +72,15 @@ class Inputs:
 
     def run_input(self) -> Any:
         """The run's input; for a job, its arguments by name."""
-        return self.routine.graph.input_codec.decode(self.data or b"")
+        return self.routine.read_input(self.data or b"")
+
+    def check_child(self) -> None:
+        """Raise `MisfitError` if the value of the step's child run is for another release to read."""
+        child = self.routine.node.child_value
+        if child and child.result_node and self.routine.is_forward:
+            (data,) = runs.read_fields(self.ledger, self.work.unit.children[0], [f"v:{child.result_node.name}"])
+            if data:
+                self.routine.node.codec.decode(data)
 
     def item(self) -> Any:
         """The item that this branch of a map is for."""
@@ -101,8 +109,9 @@ class Inputs:
     def _items(self, name: str) -> list[Outcome[Any]]:
         run_id, routine = self.work.run_id, self.routine
         total = runs.count_items(self.ledger, run_id, name) if self.units[name].listed else 0
-        decode = routine.graph.nodes[name].codec.decode
-        return list(item_outcomes(self.ledger, run_id, routine.plan.by_name[name], range(total), decode))
+        return list(
+            item_outcomes(self.ledger, run_id, routine.plan.by_name[name], range(total), routine.decoders[name])
+        )
 
     def _gathered(self, name: str) -> list[Outcome[Any]]:
         outcomes = self._items(name)

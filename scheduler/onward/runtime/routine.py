@@ -1,12 +1,17 @@
 """A stored step matched with today's code, worked out once and used for every attempt."""
 
-from typing import Any
+import copy
+from typing import Any, cast
 
+from onward.flows.deploys import RunCodec, Version, input_reader, is_related, planned
 from onward.flows.flow import Graph
 from onward.flows.handlers import Handler
-from onward.flows.plan import RECONCILE, RUN, Mode, Plan, StepPlan, is_forward
+from onward.flows.iterables import draining
+from onward.flows.plan import RECONCILE, RUN, UNDO, Mode, Plan, StepPlan, is_forward
 from onward.flows.steps import Node
+from onward.flows.stored_form import READS_NOTES
 from onward.flows.timing import DEFAULT_TIMEOUT, KILL_GRACE, allowance
+from onward.flows.values import Codec
 from onward.ledger.holds import Work
 from onward.ledger.wiring import input_fields, read_sources, reads_input
 from onward.runtime.host import Host
@@ -35,9 +40,19 @@ class Routine:
         self.misfit = self._match(host)
         if self.misfit:
             return
-        graph = self.graph
+        graph, self._ledger = self.graph, host.ledger
+        theirs = plan.schemas[""]
+        # Set if the run's input was checked against another type than today's.
+        self.input_schema = (
+            None if _published(theirs) == _published(graph.compile().schemas[""]) else _published(theirs)
+        )
+        self.read_input = input_reader(graph.input_codec, plan) if self.input_schema else graph.input_codec.decode
+        self.node = self._as_in_run(self.node)
+        if self.node.codec.has_iterables and role != UNDO and not step.nested:
+            self.handler = copy.copy(self.handler)
+            self.handler.fn = draining(self.handler.fn)
         self.edges = self.handler.plan.edges
-        self.decoders = {name: graph.nodes[name].codec.decode for name in self.sources if name in graph.nodes}
+        self.decoders = {name: self._codec(name).decode for name in self.sources if name in graph.nodes}
         self.when = self.node.when if role == RUN and not is_item else None
         self.is_async = self.handler.is_async and not self.lists_items
         self.is_guarded = (step.limit is not None or step.breaker is not None) and role == RUN and not self.lists_items
@@ -47,6 +62,34 @@ class Routine:
         self.used = list(dict.fromkeys(source for edge in asked for source in edge.sources))
         # Anything but a few small values takes calls to Redis, which must not block an event loop.
         self.may_block = self.is_guarded or any(plan.by_name[name].is_map for name in self.sources)
+
+    def _codec(self, name: str) -> RunCodec:
+        schema = self.plan.schemas[name] if name in self.plan.signals else None
+        return RunCodec(self.graph.nodes[name].codec, planned(self.plan, name), self._is_latest, schema=schema)
+
+    def _as_in_run(self, declared: Node) -> Node:
+        """A copy of the step whose codecs know which types the run began with."""
+        node = copy.copy(declared)
+        node.codec = cast(Any, self._codec(node.name))
+        if not node.is_map:
+            return node
+        item, source = declared.item_codec, declared.each
+        if source:
+            whole = None if source.is_map else source.codec
+            codec = RunCodec(item, planned(self.plan, source.name), self._is_latest, whole=whole)
+        elif listed := self.input_schema:
+            schema = {"$defs": listed.get("$defs", {}), **listed.get("items", {})}
+            whole = cast(Codec[Any], self.graph.input_codec)
+            codec = RunCodec(item, Version(self.plan.input_type, ""), self._is_latest, schema=schema, whole=whole)
+        else:
+            return node
+        node.item_codec = cast(Any, codec)
+        return node
+
+    def _is_latest(self) -> bool:
+        """Whether the worker that started last has this worker's version of the flow."""
+        latest = self._ledger.current_plan(self.plan.name)
+        return latest is None or latest.digest == self.graph.compile().digest
 
     def _match(self, host: Host) -> str:
         plan, step = self.plan, self.step
@@ -66,17 +109,25 @@ class Routine:
         for name in (step.name, *(source for edge in edges for source in edge.sources)):
             if name != step.name and name not in step.sources:
                 return f"{node.label} now reads {name}, which it did not when the run began"
-            was, has = _shape(plan.by_name[name]), _shape(today.by_name[name])
-            if was != has:
-                return f"{plan.name}.{name} was {was} when the run began, and is now {has}"
+            was, has = plan.by_name[name], today.by_name[name]
+            if _kind(was) != _kind(has) or not is_related(was.type, graph.nodes[name].codec):
+                return (
+                    f"{plan.name}.{name} was {_kind(was)} of {was.type} when the run began, "
+                    f"and is now {_kind(has)} of {has.type}"
+                )
         if not self.reads_input and any(edge.mode is Mode.INPUT for edge in edges):
             self.reads_input, self.fields = True, input_fields(plan, step, self.is_item, with_input=True)
         return "" if _item_source(step) == _item_source(now) else f"{node.label} now maps over another list"
 
 
-def _shape(step: StepPlan) -> str:
+def _published(schema: dict[str, Any]) -> dict[str, Any]:
+    """A schema as this release would publish it."""
+    return {**schema, READS_NOTES: True}
+
+
+def _kind(step: StepPlan) -> str:
     kind = "map" if step.is_map else "signal" if step.is_signal else "step"
-    return f"a {'writing ' if step.effect else ''}{kind} of {step.type}"
+    return f"a {'writing ' if step.effect else ''}{kind}"
 
 
 def _item_source(step: StepPlan) -> Any:
