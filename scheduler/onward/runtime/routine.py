@@ -61,7 +61,8 @@ class Routine:
             asked += step.edges  # what it finds is the write's own value
         self.used = list(dict.fromkeys(source for edge in asked for source in edge.sources))
         # Anything but a few small values takes calls to Redis, which must not block an event loop.
-        self.may_block = self.is_guarded or any(plan.by_name[name].is_map for name in self.sources)
+        reads_more = self.node.child_value is not None or any(plan.by_name[name].is_map for name in self.sources)
+        self.may_block = self.is_guarded or reads_more
 
     def _codec(self, name: str) -> RunCodec:
         schema = self.plan.schemas[name] if name in self.plan.signals else None
