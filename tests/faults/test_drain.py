@@ -59,7 +59,7 @@ def test_a_signal_to_the_whole_group_drains_too(own_cluster, pool, signum):
     runs = [flows.held.submit(), flows.held_async.submit()]
     for run in runs:
         seen(run, "call")
-    worker.signal_all(signum)
+    worker.signal_group(signum)
     wait_for_drain(own_cluster)
     for run in runs:
         switch_on(run, "go")
@@ -72,9 +72,9 @@ def test_a_second_ctrl_c_hands_everything_back_at_once(own_cluster, pool):
     worker = own_cluster.start_worker(2)
     run = flows.held.submit()
     seen(run, "call")
-    worker.signal_all(signal.SIGINT)
+    worker.signal_group(signal.SIGINT)
     wait_for_drain(own_cluster)
-    worker.signal_all(signal.SIGINT)
+    worker.signal_group(signal.SIGINT)
     worker.process.wait(15)
     step = run.report().steps["held_default"]
     assert (step.unit.phase, step.attempts, step.unit.crashes) == ("ready", 0, 0)

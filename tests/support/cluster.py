@@ -49,7 +49,7 @@ def attach(app, url):
 
 
 class Worker:
-    """One `onward worker`, in a process group of its own."""
+    """One `onward worker`, in a process group of its own. The commands that a child's steps run have another."""
 
     def __init__(self, cluster, args, env):
         self.log_path = cluster.folder / f"worker-{len(cluster.workers)}.log"
@@ -74,11 +74,25 @@ class Worker:
         return self
 
     def children(self):
-        return [child.pid for child in psutil.Process(self.pid).children()]
+        try:
+            return [child.pid for child in psutil.Process(self.pid).children()]
+        except psutil.NoSuchProcess:
+            return []
 
-    def signal_all(self, signum):
+    def signal_group(self, signum):
+        """As a terminal or a supervisor does."""
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.pid, signum)
+
+    def signal_all(self, signum):
+        """Signal the whole worker: its own group, then the commands that its steps run."""
+        if self.process.poll() is not None:
+            return self.signal_group(signum)
+        children = self.children()
+        self.signal_group(signum)
+        for child in children:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(child, signum)
 
     def kill(self):
         self.signal_all(signal.SIGKILL)
@@ -114,8 +128,8 @@ class Cluster:
     def redis(self):
         return redis.Redis.from_url(self.url, protocol=2)
 
-    def start_worker(self, processes=2, queues=None, *, env=None, wait=True):
-        args = ["-c", str(processes), "-P", self.pool, *(["-Q", queues] if queues else [])]
+    def start_worker(self, processes=2, queues=None, *, env=None, wait=True, options=()):
+        args = ["-c", str(processes), "-P", self.pool, *(["-Q", queues] if queues else []), *options]
         worker = Worker(self, args, env or {})
         self.workers.append(worker)
         return worker.ready() if wait else worker

@@ -16,7 +16,7 @@ import click
 
 from onward.cli.exits import Exit, Stop, note
 from onward.cli.loading import Target
-from onward.cli.serving import log_level_option, pool_option, processes_option
+from onward.cli.serving import log_level_option, max_memory_option, max_steps_option, pool_option, processes_option
 from onward.cli.signals import noting_stops
 from onward.client.app import App
 from onward.ledger import fleet
@@ -32,10 +32,20 @@ _EXIT_GRACE = 10.0
 @click.command()
 @processes_option
 @pool_option
+@max_steps_option
+@max_memory_option
 @click.option("--port", type=click.IntRange(1, 65535), metavar="N", help="Flower's. Default: 5555, or a free one.")
 @click.option("--no-flower", is_flag=True, help="Start only Redis and the worker.")
 @log_level_option
-def dev(processes: int | None, pool: str, port: int | None, no_flower: bool, log_level: str) -> None:
+def dev(
+    processes: int | None,
+    pool: str,
+    max_steps: int | None,
+    max_memory: str | None,
+    port: int | None,
+    no_flower: bool,
+    log_level: str,
+) -> None:
     """Run a private Redis, a worker and Flower, until Ctrl-C.
 
     The data is kept in .onward/. Programs and commands that run in this folder, or below it, find the server
@@ -51,7 +61,9 @@ def dev(processes: int | None, pool: str, port: int | None, no_flower: bool, log
         stack.enter_context(_published(server.url, folder / DEV_URL_FILE))
         children = _Children(str(target.path), server, lock, stops)
         stack.callback(children.stop, app.host.settings.drain + _EXIT_GRACE)
-        children.start("worker", "-P", pool, "-l", log_level, *(["-c", str(processes)] if processes else []))
+        given = {"--concurrency": processes, "--max-steps": max_steps, "--max-memory": max_memory}
+        options = [f"{name}={value}" for name, value in given.items() if value]
+        children.start("worker", "-P", pool, "-l", log_level, *options)
         if port:
             children.start("flower", f"--address={LOOPBACK}", f"--port={port}")
         if children.watch(until=lambda: children.has_worker(app) and (not port or _answers(port))):

@@ -6,6 +6,18 @@ from typing import Literal
 import click
 
 from onward.cli.loading import Target
+from onward.flows.errors import DefinitionError
+from onward.runtime.quota import size_in_bytes
+
+
+def _checked_size(_: click.Context, __: click.Parameter, size: str | None) -> str | None:
+    try:
+        if size is not None:
+            size_in_bytes(size, "it")
+    except DefinitionError as error:
+        raise click.BadParameter(str(error)) from None
+    return size
+
 
 processes_option = click.option(
     "-c",
@@ -22,6 +34,15 @@ pool_option = click.option(
     default="prefork",
     help="prefork (the default) can kill a step; async holds thousands of waiting steps in a process.",
 )
+max_steps_option = click.option(
+    "--max-steps", type=click.IntRange(min=1), metavar="N", help="Replace a process once it has run N attempts."
+)
+max_memory_option = click.option(
+    "--max-memory",
+    callback=_checked_size,
+    metavar="SIZE",
+    help="Replace a process once it is larger than this, as in 512M or 2G. Its running steps finish first.",
+)
 log_level_option = click.option(
     "-l",
     "--log-level",
@@ -36,12 +57,29 @@ log_level_option = click.option(
 @processes_option
 @click.option("-Q", "--queues", metavar="A,B", help="The queues to serve. Default: all of the app's.")
 @pool_option
+@max_steps_option
+@max_memory_option
 @log_level_option
-def worker(processes: int | None, queues: str | None, pool: Literal["prefork", "async"], log_level: str) -> None:
+def worker(
+    processes: int | None,
+    queues: str | None,
+    pool: Literal["prefork", "async"],
+    max_steps: int | None,
+    max_memory: str | None,
+    log_level: str,
+) -> None:
     """Run a worker. SIGTERM or Ctrl-C lets its running steps finish first."""
     served = None if queues is None else [queue.strip() for queue in queues.split(",")]
     app = Target.given().code()
-    sys.exit(app.serve(queues=served, processes=processes, pool=pool, log_level=log_level.upper()))
+    code = app.serve(
+        queues=served,
+        processes=processes,
+        pool=pool,
+        log_level=log_level.upper(),
+        max_steps=max_steps,
+        max_memory=max_memory,
+    )
+    sys.exit(code)
 
 
 @click.command(context_settings={"ignore_unknown_options": True})

@@ -230,13 +230,20 @@ class App:
         processes: int | None = None,
         pool: Literal["prefork", "async"] = "prefork",
         log_level: str = "WARNING",
+        max_steps: int | None = None,
+        max_memory: int | str | None = None,
     ) -> int:
-        """Run a worker in this process until it is told to stop, as `onward worker` does. Gives its exit code."""
+        """Run a worker in this process until it is told to stop, as `onward worker` does. Gives its exit code.
+
+        A process is replaced after `max_steps` attempts, or once it is larger than `max_memory`: MiB, or as in "2G".
+        """
         from onward.runtime import logs
+        from onward.runtime.quota import Quota
         from onward.runtime.worker import Worker
 
         for queue in queues or ():
             checked_name(queue, "a queue")
+        quota = Quota.checked(max_steps, max_memory)
         self.host.catalog.import_modules()
         self.schedules.read_file()
         schedules = self.schedules.compile()
@@ -244,7 +251,7 @@ class App:
         self.schedules.deploy(schedules)
         logs.install(self.celery)
         self.waiting.steps_may_wait = pool == "async"
-        worker = Worker(self.host, self.celery, queues, processes or os.cpu_count() or 1, pool)
+        worker = Worker(self.host, self.celery, queues, processes or os.cpu_count() or 1, pool, quota)
         worker.keeper.chores += [self.schedules.tend, self.drills.collect]
         return worker.run(log_level)
 

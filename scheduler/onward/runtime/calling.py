@@ -6,10 +6,12 @@ from collections.abc import Callable, Coroutine, Generator
 from contextlib import ExitStack
 from typing import Any
 
-from onward.runtime import django_db
+from onward.ledger.holds import Settlement
+from onward.runtime import django_db, recovery
 from onward.runtime.attempt import Attempt
 from onward.runtime.events import Events
 from onward.runtime.slots import Slot
+from onward.runtime.subprocesses import Owner
 from onward.runtime.wrappers import call_wrapper
 
 
@@ -43,6 +45,19 @@ async def call_async(attempt: Attempt, fn: Callable[..., Any], events: Events, s
         result = call_wrapper(fn, attempt.arguments) if is_wrapper else fn(**attempt.arguments)
         return await _measured(result, attempt, slot) if isinstance(result, Coroutine) else result
     raise RuntimeError("a hook around the attempt swallowed its exception")
+
+
+def settle_error(attempt: Attempt, error: BaseException, owner: Owner, slot: Slot) -> Settlement | None:
+    """A supervisor such as systemd signals commands too, so an attempt with one that fails then is handed back."""
+    if (
+        not (slot.signalled and owner.numbers and isinstance(error, Exception))
+        or attempt.cancelled
+        or attempt.timed_out
+    ):
+        return attempt.raised(error)
+    owner.has_failed = True
+    now = attempt.work.unit.started + round((time.monotonic() - attempt.began) * 1000)
+    return recovery.settle_lost(attempt.host, attempt.work, recovery.Loss(recovery.Cause.BLAMELESS), 1, now, [])
 
 
 @types.coroutine

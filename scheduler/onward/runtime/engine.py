@@ -17,12 +17,14 @@ from onward.flows.context import running
 from onward.flows.errors import StepCancelled, StepTimeout
 from onward.ledger.holds import Settlement
 from onward.runtime.attempt import Attempt
-from onward.runtime.calling import call_sync
+from onward.runtime.calling import call_sync, settle_error
 from onward.runtime.courier import Courier
 from onward.runtime.django_db import LoopThreads
 from onward.runtime.events import Events
 from onward.runtime.flight import Flight
 from onward.runtime.loops import run_past_exits
+from onward.runtime.quota import Quota
+from onward.runtime.subprocesses import Owner
 from onward.runtime.variables import adopt, own_decimal_context
 
 logger = logging.getLogger("onward")
@@ -45,13 +47,14 @@ class Engine:
         self.loop = asyncio.new_event_loop()
         self.loop.set_default_executor(LoopThreads(thread_name_prefix="asyncio"))
         self.flight = Flight(self.slot, self.events, self.capacity, self._begin, self._landed_on_loop)
-        self.busy = False
+        self.quota: Quota | None = None
         self._started: deque[Attempt] = deque()
         self._finished: list[Settlement] = []
         self._news = asyncio.Event()
         self._talker = ThreadPoolExecutor(1, thread_name_prefix="onward-ledger")
         self._in_chord = False
         self._interruptible: Attempt | None = None
+        self._owner = Owner()  # of the interruptible attempt
         self._stops_read = 0
         self._stopped: set[int] = set()
 
@@ -65,7 +68,7 @@ class Engine:
 
     def work(self, message: str, *, in_chord: bool = False) -> str | None:
         """Do a message's work and all that keeps going from it. Gives the chord body that it released."""
-        self.busy, self._in_chord, self.courier.body = True, in_chord, None
+        self._in_chord, self.courier.body = in_chord, None
         try:
             self._take(self.courier.exchange(*self._next_exchange(message)))
             while self._started:
@@ -78,8 +81,6 @@ class Engine:
             self._started.clear()
             self.courier.new_hold()
             raise
-        finally:
-            self.busy = False
         return self.courier.body
 
     def finish(self) -> None:
@@ -100,9 +101,11 @@ class Engine:
         # Raise at most once for each reason, so that the handler's `finally` blocks can run.
         if attempt.work.unit.serial in serials and not attempt.cancelled:
             attempt.cancelled = True
+            self._owner.interrupt(attempt.routine.grace)
             raise StepCancelled
         if not attempt.remaining and not attempt.timed_out and not attempt.cancelled:
             attempt.timed_out = True
+            self._owner.interrupt(attempt.routine.grace)
             raise StepTimeout
 
     def _run_on_loop(self, work: Coroutine[Any, Any, None]) -> None:
@@ -111,7 +114,8 @@ class Engine:
     def _next_exchange(self, messages: str = "") -> tuple[list[Settlement], int, int, str, bool]:
         finished, self._finished = self._finished, []
         under_way = len(self.flight.aboard) + len(self._started)
-        return finished, self.capacity - under_way, under_way, messages, self._in_chord
+        room = self.quota.room(self.capacity - under_way, self.slot) if self.quota else self.capacity - under_way
+        return finished, room, under_way, messages, self._in_chord
 
     def _take(self, attempts: list[Attempt] | None) -> None:
         if attempts is None:
@@ -120,6 +124,8 @@ class Engine:
             self.flight.stop(None)
         else:
             self._started.extend(attempts)
+            if self.quota:
+                self.quota.count(len(attempts), self.slot)
 
     def _begin(self, attempt: Attempt) -> bool:
         # The main process sets `revoked` and later reads `begun`; this does the reverse, so one sees the other.
@@ -144,6 +150,7 @@ class Engine:
         slot.executing = slot.kill_serial = attempt.work.unit.serial
         slot.timeout_at = timeout_at = attempt.began + attempt.timeout
         slot.kill_at = timeout_at + attempt.routine.grace
+        owner = self._owner = Owner()
         try:
             try:
                 self._interruptible = attempt
@@ -152,16 +159,19 @@ class Engine:
                 self._interruptible = None
         except BaseException as error:
             slot.timeout_at, slot.kill_at = 0, slot.kill_at + AFTERMATH_SECONDS
-            settlement = attempt.raised(error)
+            settlement = settle_error(attempt, error, owner, slot)
         else:
             slot.timeout_at, slot.kill_at = 0, slot.kill_at + AFTERMATH_SECONDS
             settlement = attempt.returned(value)
+        if owner.end(attempt):
+            owner.clean_up()
         slot.executing = slot.kill_at = 0
         self._landed(attempt, settlement)
 
     def _call(self, attempt: Attempt) -> Any:
         running.set(attempt)
         own_decimal_context()
+        self._owner.enter()
         return call_sync(attempt, self.events)
 
     def _launch_started(self) -> None:
@@ -202,7 +212,6 @@ class AsyncEngine(Engine):
         if self._thread.ident is None:
             self._variables = contextvars.copy_context()
             self._thread.start()
-        self.busy = True
         self._has_room.clear()
         self.loop.call_soon_threadsafe(self._arrive, message)
         self._has_room.wait()
@@ -238,10 +247,10 @@ class AsyncEngine(Engine):
                 await self._news.wait()
             if not len(self.flight) and not self._finished:
                 self.courier.suspect_waits = False
-                self.busy = bool(self._messages)
             if self._waiter and not self._messages and self._can_take_more():
                 self._waiter = False
                 self._has_room.set()
 
     def _can_take_more(self) -> bool:
-        return len(self.flight) <= self.capacity - 256 and not self.courier.suspect_waits
+        has_room = len(self.flight) <= self.capacity - 256 and not self.courier.suspect_waits
+        return has_room or bool(self.slot.retiring)  # then it hands messages back, and must not hold Celery up

@@ -7,26 +7,31 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 from onward.flows.context import Context, running
 from onward.flows.errors import StepCancelled, StepTimeout
 from onward.ledger.holds import Settlement
 from onward.runtime.attempt import Attempt
-from onward.runtime.calling import call_async, call_sync
+from onward.runtime.calling import call_async, call_sync, settle_error
 from onward.runtime.events import Events
 from onward.runtime.slots import Slot
+from onward.runtime.subprocesses import Owner
 from onward.runtime.variables import own_decimal_context
 from onward.runtime.wrappers import raise_in_thread
+
+SIGNAL_SECONDS = 0.2  # for the main thread to note a signal that has also ended an attempt's command
 
 
 class _Passenger:
     """One attempt in flight, and the means to interrupt it."""
 
-    __slots__ = ("attempt", "exit", "task", "thread")
+    __slots__ = ("attempt", "exit", "owner", "task", "thread")
 
     def __init__(self, attempt: Attempt) -> None:
         self.attempt = attempt
+        self.owner = Owner()
         self.exit: BaseException | None = None  # what one of its tasks or callbacks tried to end the process with
         self.task: asyncio.Task[None] | None = None
         self.thread: int | None = None
@@ -86,6 +91,7 @@ class Flight:
         self._kill_after(attempt, attempt.timeout + attempt.routine.grace)
         running.set(attempt)
         own_decimal_context()
+        passenger.owner.enter()
         try:
             if attempt.routine.is_async:
                 blocks = attempt.routine.may_block or attempt.work.inputs is None
@@ -99,11 +105,18 @@ class Flight:
                 if error:
                     raise error
         except BaseException as error:
-            settlement = attempt.raised(passenger.exit or error)
+            if passenger.owner.numbers and isinstance(error, Exception):
+                timer.cancel()
+                with suppress(asyncio.CancelledError):
+                    await asyncio.sleep(SIGNAL_SECONDS)
+            settlement = settle_error(attempt, passenger.exit or error, passenger.owner, self._slot)
         else:
             settlement = attempt.raised(passenger.exit) if passenger.exit else attempt.returned(value)
         timer.cancel()
-        self._land(attempt, settlement)
+        if passenger.owner.end(attempt):
+            self._off_loop(passenger.owner.clean_up).add_done_callback(lambda _: self._land(attempt, settlement))
+        else:
+            self._land(attempt, settlement)
 
     def _off_loop(self, fn: Callable[..., Any], *args: Any) -> "asyncio.Future[Any]":
         return asyncio.get_running_loop().run_in_executor(self._threads, contextvars.copy_context().run, fn, *args)
@@ -127,6 +140,7 @@ class Flight:
         self._interrupt(passenger, StepTimeout)
 
     def _interrupt(self, passenger: _Passenger, error: type[BaseException]) -> None:
+        passenger.owner.interrupt(passenger.attempt.routine.grace)
         if passenger.task:
             passenger.task.cancel()
         with self._interrupting:

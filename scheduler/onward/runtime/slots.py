@@ -20,6 +20,8 @@ class Slot(ctypes.Structure):
         # Written by the child.
         ("pid", _Int),
         ("broken", _Int),  # a start hook failed
+        ("retiring", _Int),  # it exits, to be replaced, once its attempts have ended
+        ("signalled", _Int),  # it was itself sent SIGTERM or the like
         ("hold", _Int),  # counts the holds that the child has had
         ("seq", _Int),  # of the last exchange that was answered
         ("holding_since", _Time),
@@ -34,6 +36,7 @@ class Slot(ctypes.Structure):
         ("kill_serial", _Int),
         # Written by the main process.
         ("number", _Int),
+        ("family", _Int),  # of the marks on the processes that attempts start
         ("revoked", _Int),  # serials up to this one must not be begun
         ("draining", _Int),
         ("listening", _Int),  # somebody receives Celery's events
@@ -51,6 +54,10 @@ class Slot(ctypes.Structure):
     def hold_id(self, worker: str) -> str:
         """The child's current hold."""
         return f"{worker.partition('@')[0]}.{self.number}.{self.hold}"
+
+    def retire(self) -> None:
+        """In the child: drain this process alone."""
+        self.draining = self.retiring = 1
 
     def add_stop(self, serial: int) -> None:
         """Ask the child to stop an attempt. It looks when it gets `INTERRUPT`."""

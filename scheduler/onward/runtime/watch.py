@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from onward.flows.timing import KILL_GRACE
+from onward.runtime import marks
 from onward.runtime.recovery import Cause, Loss
 from onward.runtime.slots import INTERRUPT, Slot
 
@@ -30,15 +31,19 @@ class Child:
     taken_back: tuple[int, int] = (0, 0)
     interrupted_for: float = 0.0
     frozen_ticks: int = 0  # not a time, since this process may have been frozen with it
+    is_gone: bool = False
 
     def is_alive(self) -> bool:
-        """Celery reaps its children, so this only peeks."""
+        """Celery reaps its children, so this only peeks. Once it says no, what the attempts started is gone too."""
         if not self.slot.pid:
             return time.monotonic() - self.made_at < 600  # it is still starting
-        try:
-            return os.waitid(os.P_PID, self.slot.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None
-        except ChildProcessError:
-            return False
+        if not self.is_gone:
+            with contextlib.suppress(ChildProcessError):
+                if os.waitid(os.P_PID, self.slot.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None:
+                    return True
+            marks.kill_family(self.slot.family, self.slot.pid)
+            self.is_gone = True
+        return False
 
     def is_frozen(self) -> bool:
         """Whether a signal such as SIGSTOP has stopped it."""
@@ -57,6 +62,7 @@ class Child:
         if self.loss is None:
             self.loss = Loss(cause, overdue=overdue, executing=self.slot.executing)
             self.send(signal.SIGKILL)
+            marks.kill_family(self.slot.family, self.slot.pid)
 
     def stop_attempts(self, serials: list[int]) -> None:
         """Tell the process that nobody awaits these attempts."""

@@ -5,27 +5,24 @@ import os
 import signal
 import socket
 import time
-import traceback
 import warnings
 from collections.abc import Callable, Sequence
-from functools import partial
-from types import FrameType
 from typing import Any
 
-from celery import Celery, bootsteps, current_app, signals
+from celery import Celery, bootsteps, signals
 from celery.concurrency.asynpool import AsynPool
 from celery.concurrency.prefork import TaskPool
 from celery.exceptions import CPendingDeprecationWarning
 from celery.worker import state
 
 from onward.ledger.fleet import celery_queue
+from onward.runtime import interpreter, marks
 from onward.runtime.celery_app import declare_queue
-from onward.runtime.chords import publish_chord
-from onward.runtime.courier import Courier, Post
-from onward.runtime.engine import AsyncEngine, Engine
+from onward.runtime.courier import Post
 from onward.runtime.host import Host
 from onward.runtime.keeper import Keeper
-from onward.runtime.slots import INTERRUPT, Slot
+from onward.runtime.process import Assignment, MessageLoop, PoolProcess
+from onward.runtime.quota import Quota
 
 logger = logging.getLogger("onward")
 
@@ -36,22 +33,22 @@ EXIT_MESSAGE = "Process %r pid:%r exited with %r"  # billiard's
 class Worker:
     """Ties Onward's parts to the moments in a Celery worker's life."""
 
-    def __init__(self, host: Host, celery: Celery, queues: Sequence[str] | None, processes: int, pool: str) -> None:
+    def __init__(
+        self, host: Host, celery: Celery, queues: Sequence[str] | None, processes: int, pool: str, quota: Quota | None
+    ) -> None:
         self.host, self.celery = host, celery
         name = f"{os.urandom(4).hex()}@{socket.gethostname()}"
         self.post = Post(name, queues, threads=pool == "async")
         self.keeper = celery.onward_keeper = Keeper(host, self.post, processes)
         self.keeper.unfinished_messages = lambda: [key for key in list(state.requests) if isinstance(key, str)]
-        self._next_slot: Slot | None = None
+        self._process = PoolProcess(host, celery, Assignment(self.post, quota))
+        self._family = marks.new_family()
         self._told_to_stop = False
-        self._users_celery = current_app._get_current_object()
 
     def run(self, log_level: str = "WARNING") -> int:
         """Serve until told to stop, and give the exit code."""
         hooks: dict[Any, Callable[..., None]] = {
             signals.worker_before_create_process: self._before_fork,
-            signals.worker_process_init: self._in_new_child,
-            signals.worker_process_shutdown: self._before_child_exits,
             signals.worker_shutting_down: self._on_shutdown,
             signals.worker_ready: self._on_ready,
         }
@@ -71,11 +68,15 @@ class Worker:
             without_mingle=True,
         )
         logger.setLevel(min(logging.INFO, logging.getLogger().level))
-        self.keeper.start()
-        try:
-            worker.start()
-        finally:
-            self.keeper.stop()
+        interpreter.write_lines_at_once()
+        interpreter.flush_files()
+        with open(marks.start_reaper(self._family), "wb") as lifeline:
+            self._process.after_fork += [lifeline.close, interpreter.disown_finalizers]
+            self.keeper.start()
+            try:
+                worker.start()
+            finally:
+                self.keeper.stop()
         return 1 if self.keeper.start_failed else 0 if self._told_to_stop else worker.exitcode or 0
 
     def _quiet_celery(self) -> None:
@@ -107,61 +108,28 @@ class Worker:
             os.kill(os.getpid(), signal.SIGTERM)
 
     def _before_fork(self, **_: Any) -> None:
-        self._next_slot = self.keeper.new_slot()
-
-    def _in_new_child(self, **_: Any) -> None:
-        slot = self._next_slot
-        assert slot is not None
-        if self._users_celery.main != "default":
-            # The pool has made ours the current app, which would send the user's shared tasks to our queues.
-            self._users_celery.set_current()
-            self._users_celery.set_default()
-        courier = Courier(self.host, self.post, slot, partial(publish_chord, self.celery, self.host.ledger))
-        engine = self.celery.onward_engine = (AsyncEngine if self.post.threads else Engine)(courier)
-        signal.signal(INTERRUPT, engine.on_interrupt)
-        slot.pid = os.getpid()
-        signals.task_prerun.connect(self._before_first_task, weak=False)
-        try:
-            engine.run_hooks(self.host.catalog.on_start)
-        except Exception:
-            logger.critical("a start hook failed, so this worker stops", exc_info=True)
-            slot.broken = slot.draining = 1
-
-    def _before_first_task(self, **_: Any) -> None:
-        """The pool sets its signal handlers after the hook above, so ours go in now."""
-        signals.task_prerun.disconnect(self._before_first_task)
-        engine, usual = self.celery.onward_engine, signal.getsignal(signal.SIGTERM)
-
-        def on_sigterm(signum: int, frame: FrameType | None) -> None:
-            # Sent to the whole process group, it asks for a drain, which the main process runs.
-            if not engine.busy and callable(usual) and _may_exit_from(frame):
-                usual(signum, frame)
-
-        signal.signal(INTERRUPT, engine.on_interrupt)
-        for signum in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
-            signal.signal(signum, on_sigterm)
-
-    def _before_child_exits(self, **_: Any) -> None:
-        engine = self.celery.onward_engine
-        engine.finish()
-        for hook in () if engine.slot.broken else reversed(self.host.catalog.on_stop):
-            try:
-                engine.run_hooks([hook])
-            except Exception:
-                logger.exception("a stop hook failed")
-
-
-def _may_exit_from(frame: FrameType | None) -> bool:
-    """Not from a finaliser, which would swallow the exit, nor while a chord's body is being released."""
-    callers = (caller for caller, _ in traceback.walk_stack(frame))
-    return not any(caller.f_code.co_name in ("__del__", "on_chord_part_return") for caller in callers)
+        self._process.slot = self.keeper.new_slot()
+        self._process.slot.family = self._family
 
 
 def _pool(keeper: Keeper) -> type:
     class Processes(AsynPool):  # type: ignore[misc]
+        Worker = MessageLoop
+
         def _create_worker_process(self, index: int) -> Any:
             with keeper.at_rest():
                 return super()._create_worker_process(index)
+
+        def _repopulate_pool(self, exitcodes: list[int]) -> None:
+            """On the async pool, a process that is being replaced finishes its steps beside its successor."""
+            slots = [child.slot for child in keeper.children] if keeper.post.threads else []
+            retiring = {slot.pid for slot in slots if slot.retiring and slot.in_flight}
+            leaving = [process for process in self._pool if process.pid in retiring]
+            for process in leaving:
+                self._all_inqueues.discard(process.inqW_fd)
+            self._processes = keeper.processes + min(len(leaving), keeper.processes)
+            self.on_grow(0)
+            super()._repopulate_pool(exitcodes)
 
     class Prefork(TaskPool):  # type: ignore[misc]
         """Both pools are Celery's processes. The async pool's loops are in them, so a stuck one can be replaced."""
