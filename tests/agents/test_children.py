@@ -400,8 +400,10 @@ def test_a_child_that_was_started_on_a_draft_runs_again_on_the_repair():
     switch_on(run, "go")
     until(lambda: run.report().steps["estimate"].status == "COMPENSATED")
     child.signal("number", 1)
+    until(lambda: child.report().earlier_inputs == [100])
+    assert child.signal("number", 2)  # the first answer was for the draft
     report = run.wait(20, settled=True)
-    assert (report.status, report.value) == ("COMPLETED_WITH_COMPENSATION", 201)
+    assert (report.status, report.value) == ("COMPLETED_WITH_COMPENSATION", 202)
 
 
 def test_a_deadline_cancels_the_child_that_missed_it():

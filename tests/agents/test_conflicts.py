@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from onward import App, FinalError, InputError, NotFoundError, each, needs
-from onward.agents import Evidence, Merged, merge
+from onward.agents import Evidence, Merged, Rule, merge
 from tests.support.journal import entries, events, record, switch_on, until, wait_at
 from tests.support.runs import in_status, letters
 
@@ -65,7 +65,8 @@ def first() -> Merged:
 def second(fails: bool = digging.input, _: Merged = needs(first)) -> dict[str, int]:
     if fails:
         raise FinalError("nothing to be found")
-    return values(merge([*disputed(), said("maker", 38, at=NOON + timedelta(hours=1))]))
+    found = [*disputed(), said("maker", 38, at=NOON + timedelta(hours=1))]
+    return values(merge(found, rules={"price": Rule(sources=["maker"])}))
 
 
 apart = app.flow("apart", input=None, output=None)

@@ -191,12 +191,12 @@ def test_a_rerun_that_fails_on_the_repair_fails_the_run():
     assert (report.status, report.blockers, report.has_value) == ("FAILED", ["loud"], False)
 
 
-def test_a_write_waits_for_the_repair_and_is_never_run_again():
+def test_a_write_waits_for_the_repair_even_of_an_optional_input():
     run = posted.submit({"body": "partial", "body.compensate": "wait"})
-    seen(run, "preview")
-    assert not calls(run, "send")
+    seen(run, "body.compensate")
+    assert events(run) == ["body", "body.compensate"]
     switch_on(run, "body.compensate")
-    assert settle(run).value == "sent mended, previewed draft"
+    assert settle(run).value == "sent mended, previewed mended"
     assert (calls(run, "send"), calls(run, "preview")) == (1, 1)
 
 

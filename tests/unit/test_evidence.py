@@ -47,10 +47,21 @@ DISPUTE = [piece("a", 1, "shop"), piece("b", 2, "web")]
         ([piece("a", 1), piece("b", 2, at=61)], {"tolerance": 60}, (2, "newer")),
         (DISPUTE, {}, "source conflict"),
         ([*DISPUTE, piece("c", 2, "blog"), piece("d", 2, "news")], {}, "source conflict"),
-        ([*DISPUTE, piece("c", 3, at=1)], {}, (3, "newer")),
+        ([*DISPUTE, piece("c", 3, at=1)], {}, "source conflict"),
+        ([*DISPUTE, piece("c", 1, at=1)], {}, (1, "newer")),
+        ([piece("a", 1, "shop"), piece("b", 2, at=0.005)], {}, "source conflict"),
+        ([piece("a", 1, "shop"), piece("b", 2, at=86400)], {"max_age": 60}, "source conflict"),
+        ([piece("a", 1, "shop"), piece("b", 2, at=0.005)], {"freshest": True}, (2, "freshness")),
+        ([piece("a", 1, "shop"), piece("b", 2, at=61)], {"tolerance": 60}, (2, "newer")),
+        ([piece("a", 1, "shop", version=2), piece("b", 2, at=1, version=1)], {"latest_version": True}, (1, "version")),
+        (
+            [piece("a", 1, "shop", claim_type="price"), piece("b", 2, at=9, claim_type="x")],
+            {"tolerance": 1},
+            "source conflict",
+        ),
         (DISPUTE, {"sources": ["shop"]}, (1, "source")),
         (DISPUTE, {"sources": ["maker"], "latest_version": True, "freshest": True}, "source conflict"),
-        ([piece("a", 1, "shop"), piece("b", 2, at=1)], {"sources": ["shop"]}, (2, "newer")),
+        ([piece("a", 1, "shop"), piece("b", 2, at=1)], {"sources": ["shop"]}, (1, "source")),
         ([*DISPUTE, piece("c", 3, "shop")], {"sources": ["shop"]}, "value conflict"),
         (
             [piece("a", 1, version="v10"), piece("b", 2, version="v9")],
@@ -128,7 +139,10 @@ def test_a_ruling_picks_a_candidate_or_brings_evidence():
     call = piece("call", 3, "phone", at=-5)
     for ruling in (call, call.model_dump(mode="json", exclude={"claim"})):
         assert merge(DISPUTE, rulings={"price": ruling}).facts == {"price": call}
-    assert merge([*DISPUTE, piece("c", 9, at=1)], rulings={"price": "a"}).facts["price"].value == 9
+    assert (
+        merge([*DISPUTE, piece("c", 9, at=1), piece("d", 9, "shop", at=1)], rulings={"price": "a"}).facts["price"].value
+        == 9
+    )
 
 
 @pytest.mark.parametrize("ruling", ["nobody", "torn", 5, {"value": 3}, piece("c", 3, claim="stock")])

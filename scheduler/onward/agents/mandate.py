@@ -73,6 +73,11 @@ class Role:
         """The role as a decider sees it."""
         return Offer(name=self.name, description=self.description, returns=self._codec.type_name, cost=self.cost)
 
+    @cached_property
+    def writes(self) -> bool:
+        """Whether a dispatch of this role may change the world."""
+        return any(step.writes for step in self.graph.compile().steps)
+
     def shown(self, data: bytes) -> Any:
         """A stored value of this role as JSON, with its secrets masked."""
         return mask(self._schema, data)

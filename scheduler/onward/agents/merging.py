@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from onward.agents.evidence import Evidence
 from onward.agents.rules import Reason, Rule
-from onward.flows.conflicts import Conflict, ConflictKind
+from onward.flows.conflicts import MAX_CANDIDATES, Conflict, ConflictKind
 from onward.flows.context import current
 from onward.flows.errors import InputError
 from onward.flows.faults import describe
@@ -94,7 +94,8 @@ def _rule_for(claim: str, pieces: list[Evidence], rules: Mapping[str, Rule]) -> 
     if len(types) < 2:
         return rules.get(types.pop() if types else claim, _NO_RULE)
     # The pieces dispute even the claim's type, so no type's preferences may pick a winner.
-    return Rule(tolerance=max(rules.get(name, _NO_RULE).tolerance for name in types))
+    tolerances = [given for name in types if (given := rules.get(name, _NO_RULE).tolerance) is not None]
+    return Rule(tolerance=max(tolerances)) if len(tolerances) == len(types) else _NO_RULE
 
 
 def _identity(value: Any) -> Hashable:
@@ -141,8 +142,7 @@ def _weigh(claim: str, pieces: list[Evidence], rule: Rule, kept: bool, merged: M
     if _agree(pieces):
         merged.facts[claim] = pieces[0]
         return
-    newest = pieces[0].observed_at
-    latest = left = [piece for piece in pieces if newest - piece.observed_at <= rule.tolerance]
+    latest = left = rule.current(pieces)
     reason = Reason.NEWER
     narrowings = rule.narrowings(latest)
     # An artifact that contradicts itself never wins, though a rule may prefer another one.
@@ -187,10 +187,10 @@ def _apply_rulings(
 ) -> Merged:
     if not signalled and not given:
         return merged
-    rulings = {**signalled, **given}
     conflicts = []
     for conflict in merged.conflicts:
         claim = conflict.claim
+        rulings = given if claim in given else _still_valid(conflict, signalled)
         if claim not in rulings:
             conflicts.append(conflict)
         elif rulings[claim] == {"keep": True}:
@@ -205,6 +205,19 @@ def _apply_rulings(
                 # A person's slip must not fail the run: the conflict stays open for another ruling.
                 conflicts.append(conflict)
     return Merged(dict(sorted(merged.facts.items())), conflicts, merged.stale, merged.reasons)
+
+
+def _still_valid(conflict: Conflict, signalled: Mapping[str, Any]) -> dict[str, Any]:
+    """The run's ruling on the conflict, by its claim, unless the sources now say something else than they did."""
+    if (stored := signalled.get(conflict.claim)) is None:
+        return {}
+    if not isinstance(stored, dict) or stored.keys() != {"choice", "candidates"}:
+        return {conflict.claim: stored}  # release 0.1.0 stored the choice alone
+    then, now = (
+        {(one["source"], _identity(one["value"])) for one in candidates[:MAX_CANDIDATES]}
+        for candidates in (stored["candidates"], conflict.candidates)
+    )
+    return {conflict.claim: stored["choice"]} if then == now else {}
 
 
 def _chosen(conflict: Conflict, ruling: object, pieces: list[Evidence]) -> Evidence:

@@ -1,6 +1,6 @@
 """A supervisor's stored record of its rounds. It outlives crashes and replays, and holds no secret."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, ValidationError
 from onward.agents.messages import Dispatch, Refusal, Result
 from onward.client.report import Report, moment
 from onward.flows.errors import NotFoundError
+from onward.flows.statuses import COMPLETED
 from onward.ledger import runs
 
 
@@ -18,6 +19,7 @@ class Order(BaseModel):
     dispatch: Dispatch
     basis: dict[str, str]
     outdated: bool = False  # an input has changed since, so its result is of no use
+    kept: bool = False  # it is not run again: it was moved past, or wrote on inputs that have changed since
     run_id: str | None = None
     replays: int | None = None  # of its run, when it was last started
 
@@ -45,6 +47,7 @@ class Minutes(BaseModel):
     life: int
     began: float
     rounds: list[Round]
+    passed: list[str] = Field(default_factory=list)  # run ids, under the key `nesting.PASSED`
 
     @property
     def orders(self) -> Iterator[Order]:
@@ -55,6 +58,13 @@ class Minutes(BaseModel):
     def spent(self) -> float:
         """Each accepted dispatch is charged its whole budget, once."""
         return sum(order.dispatch.budget for one in self.rounds for order in one.orders)
+
+    def note_passed(self, writers: Collection[str]) -> None:
+        """List the writing dispatches that fell short, and after which the decider chose another that writes."""
+        writing = [[order for order in one.orders if order.dispatch.role in writers] for one in self.rounds]
+        earlier = (order for orders in [orders for orders in writing if orders][:-1] for order in orders)
+        failed = (one.run_id for one in earlier if one.run_id and one.result and one.result.status not in COMPLETED)
+        self.passed = list(dict.fromkeys((*self.passed, *failed)))
 
     def renew(self, life: int, now: float) -> None:
         """After a replay the decisions stand, and each dispatch is looked at again."""

@@ -26,8 +26,9 @@ class Reason(StrEnum):
 class Rule:
     """The rule for one type of claim. Durations are seconds or `timedelta`.
 
-    Evidence older than `max_age` is left out. Observations at most `tolerance` before the newest count as
-    made at the same time. If those disagree, these narrow them down, in this order:
+    Evidence older than `max_age` is left out. Each source's newest observation counts. With a `tolerance`, those
+    count instead that are at most so long before the newest of any source. If they disagree, these narrow them
+    down, in this order:
 
     - `sources`: the sources to believe, best first. The others come last, as equals.
     - `latest_version`: the highest `version`, if every piece has one.
@@ -39,7 +40,7 @@ class Rule:
     def __init__(
         self,
         *,
-        tolerance: float | timedelta = 0,
+        tolerance: float | timedelta | None = None,
         sources: Sequence[str] = (),
         latest_version: bool = False,
         freshest: bool = False,
@@ -47,12 +48,19 @@ class Rule:
     ) -> None:
         if isinstance(sources, str) or not isinstance(sources, Sequence) or len(set(sources)) < len(sources):
             raise DefinitionError(f"Rule: sources must be a list of distinct names, not {sources!r}")
-        self.tolerance = _duration(tolerance, "tolerance")
+        self.tolerance = None if tolerance is None else _duration(tolerance, "tolerance")
         self.max_age = None if max_age is None else _duration(max_age, "max_age")
         self.sources = tuple(sources)
         self.latest_version = latest_version
         self.freshest = freshest
         self._ranks = {source: rank for rank, source in enumerate(sources)}
+
+    def current(self, pieces: list[Evidence]) -> list[Evidence]:
+        """The pieces that a later observation has not overtaken. They come and stay newest first."""
+        if self.tolerance is not None:
+            return [one for one in pieces if pieces[0].observed_at - one.observed_at <= self.tolerance]
+        newest = {one.source: one.observed_at for one in reversed(pieces)}
+        return [one for one in pieces if one.observed_at == newest[one.source]]
 
     def narrowings(self, pieces: list[Evidence]) -> Iterator[tuple[Reason, list[Evidence]]]:
         """What is left of `pieces` after each preference that this rule has."""

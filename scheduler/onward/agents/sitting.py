@@ -34,7 +34,9 @@ class Sitting:
         self._digests = {name: _digest(to_json(value)) for name, value in self._inputs.items()}
         memo = nest.memo()
         self._minutes = Minutes.model_validate_json(memo) if memo else Minutes(life=0, began=0, rounds=[])
+        self._writers = {name for name, role in mandate.roles.items() if role.writes}
         if self._minutes.life != nest.life:
+            self._minutes.note_passed(self._writers)  # minutes of release 0.1.0 have no such list
             self._minutes.renew(nest.life, nest.now)
 
     def open(self) -> State | Supervision:
@@ -57,11 +59,16 @@ class Sitting:
             minute, answer
         )
         minutes.rounds.append(minute)
+        minutes.note_passed(self._writers)
         return Suspend(memo=minutes.stored())
 
     def _carry_out(self, minute: Round) -> None:
         for order in minute.orders:
-            order.outdated = not order.basis.items() <= self._digests.items()
+            changed = not order.basis.items() <= self._digests.items()
+            if not order.launched:
+                order.kept = self._is_kept(order, changed)
+                order.launched = order.kept
+            order.outdated = changed and not order.kept
         orders = [order for order in minute.orders if not order.outdated]
         if started := [self._launch(order) for order in orders if not order.launched]:
             raise Suspend(started, memo=self._minutes.stored(), reason="waits for its dispatches")
@@ -72,6 +79,14 @@ class Sitting:
                 order.digest = None if child.data is None else _digest(child.data)
             if order.digest:
                 self._digests[order.id] = order.digest
+
+    def _is_kept(self, order: Order, changed: bool) -> bool:
+        """Whether a dispatch of an earlier life stays as it ended: it was moved past, or its writes stand."""
+        is_passed = order.run_id in self._minutes.passed
+        if order.run_id is None or order.dispatch.role not in self._writers or not (changed or is_passed):
+            return False
+        child = self._child(order)
+        return (is_passed and not child.taken_back) or child.has_written
 
     def _launch(self, order: Order) -> str:
         dispatch, graph = order.dispatch, self._role(order).graph
@@ -157,6 +172,8 @@ class Sitting:
                 nest.leave_gap(f"dispatch {order.id} to {order.dispatch.role} ended {child.status}")
             else:
                 nest.inherit(child)
+            if order.kept and child.has_written and not order.basis.items() <= self._digests.items():
+                nest.leave_gap(f"dispatch {order.id} to {order.dispatch.role} wrote on earlier inputs")
         return Supervision(ending=ending, rounds=len(minutes.rounds), spent=minutes.spent, results=results)
 
 

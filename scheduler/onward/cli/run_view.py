@@ -55,6 +55,7 @@ def run_parts(run: RunDetail) -> Iterator[RenderableType]:
             for note in run.notes
         ),
         ("Input", _value(run.input, _CELL * 2)),
+        *(("Earlier input", _value(one, _CELL * 2)) for one in run.earlier_inputs),
         ("Value", _value(run.value, _WHOLE)),
     )
     # A value's preview keeps to one line; an error may wrap.

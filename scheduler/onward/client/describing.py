@@ -8,7 +8,7 @@ from typing import Any
 from onward.client.dead_letters import DeadLetter
 from onward.client.report import Report, StepReport, moment
 from onward.client.views import ItemCounts, ItemPage, ItemView, NoteView, RunDetail, RunSummary, Shown, StepView
-from onward.coordinator.state import Head, Tally, Unit
+from onward.coordinator.state import Head, Tally, Unit, earlier_input_field
 from onward.flows.errors import InputError
 from onward.flows.plan import RUN, Mode
 from onward.flows.secrets import Schema, mask, scrub
@@ -74,7 +74,8 @@ class Describer:
         steps = list(report.steps.values())
         # The result comes early, so that it is not the value that the budget leaves out.
         valued = sorted((step.name for step in steps if step.unit.has_value), key=lambda name: name != plan.result)
-        fields = ["input", *(f"v:{name}" for name in valued)]
+        earlier = [earlier_input_field(number + 1) for number in range(head.earlier_inputs)]
+        fields = ["input", *(f"v:{name}" for name in valued), *earlier]
         stored = browsing.read_small(self._ledger, self._run_id, fields, VALUE_BYTES, TOTAL_BYTES)
         previewed = [step.name for step in steps if step.plan.is_map][:PREVIEW_MAPS]
         views = {step.name: self._step(step, stored.get(f"v:{step.name}"), step.name in previewed) for step in steps}
@@ -87,6 +88,7 @@ class Describer:
             priority=head.priority,
             deadline=moment(head.deadline) if head.deadline else None,
             input=self.shown(plan.schemas[""], stored.get("input")),
+            earlier_inputs=[self.shown(plan.schemas[""], stored.get(name)) for name in earlier],
             result=plan.result,
             value=views[plan.result].value if report.has_value else None,
             gaps=report.gaps,

@@ -2,21 +2,25 @@
 
 import getpass
 import re
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from onward.coordinator import interventions
 from onward.coordinator.decision import Decision
+from onward.coordinator.standing import moved_past
 from onward.flows.errors import NOTHING, InputError, NotFoundError, ReplayError
 from onward.flows.names import nearest
 from onward.flows.plan import Plan
 from onward.flows.schemas import encode_by_schema
-from onward.ledger import runs
-from onward.runtime import decisions
+from onward.flows.values import Codec
+from onward.ledger import fleet, runs
+from onward.runtime import corrections, decisions, nest
 from onward.runtime.host import Host
 
 CONFLICT = "conflict:"
+VERDICT_WAIT = 10.0  # seconds that a caller without the code waits for a worker to check a new input
 
 _TEXT = {"type": "string", "minLength": 1}
 _EVIDENCE = {
@@ -59,30 +63,42 @@ class ReplayWish:
     resolve: Mapping[str, object] = field(default_factory=dict)
     by: str | None = None
     dry_run: bool = False
+    forces: bool = True  # whether `from_step` runs even if the run has moved past it
 
     @property
     def is_plain(self) -> bool:
         """Whether it asks only for what failed."""
         return self.from_step is None and self.input is NOTHING and not self.resolve
 
-    def apply(self, host: Host, decision: Decision) -> list[str]:
-        """Replay one run. Gives the steps that will run again."""
+    def checked(self, host: Host, decision: Decision) -> interventions.Replay:
+        """The wish for one run, with its values checked by their schemas, and by their types if the code is here."""
         plan = decisions.todays_plan(host, decision.plan.name) or decision.plan
         data = None if self.input is NOTHING else encode_input(plan, self.input)
-        resolved = {name: _receipt(plan, name, value) for name, value in self.resolve.items()}
+        if data and (graph := corrections.code_for(host, plan)):
+            data = graph.input_codec.normalise(data)
+        resolved = {name: _receipt(host, plan, name, value) for name, value in self.resolve.items()}
         for name in resolved:
             _check_item(host, decision, name)
-        return decisions.replay(
-            decision, plan, from_step=self.from_step, data=data, resolved=resolved, by=operator(self.by)
-        )
+        return interventions.Replay(plan, self.from_step, data, resolved, operator(self.by), self.forces)
 
 
-def _receipt(plan: Plan, name: str, value: object) -> bytes | None:
+def _receipt(host: Host, plan: Plan, name: str, value: object) -> bytes | None:
     step = plan.by_name.get(name.partition("[")[0])
     if step is None or not step.effect:
         writes = [step.name for step in plan.steps if step.effect]
         raise ReplayError(f"flow {plan.name!r} has no write {name!r}{nearest(name, writes)}")
-    return None if value is NOTHING else encode_by_schema(plan.schemas[step.name], value, f"the value of {name}")
+    if value is NOTHING:
+        return None
+    data = encode_by_schema(plan.schemas[step.name], value, f"the value of {name}")
+    codec = _codec(host, plan, step.name)
+    return codec.normalise(data) if codec else data
+
+
+def _codec(host: Host, plan: Plan, name: str) -> Codec[Any] | None:
+    """The step's codec, if this process has its code and its type has not changed."""
+    graph = host.catalog.graphs.get(plan.name)
+    node = graph and graph.nodes.get(name)
+    return node.codec if node and node.codec.type_name == plan.by_name[name].type else None
 
 
 def _check_item(host: Host, decision: Decision, name: str) -> None:
@@ -99,25 +115,58 @@ def _check_item(host: Host, decision: Decision, name: str) -> None:
 
 def replay(host: Host, run_id: str, wish: ReplayWish, letter: str | None = None) -> list[str]:
     """Replay a run, then the runs above it. With `letter`, only while that letter is open."""
+    host.catalog.import_modules()
     steps: list[str] = []
-    parent = ""
+    parent = proposal = ""
 
     def change(decision: Decision) -> bool:
-        nonlocal parent, steps
+        nonlocal parent, proposal, steps
         head, before, steps = decision.head, decision.head.replays, []
-        being_replayed = head.replays and not head.ended and wish.is_plain
+        being_replayed = (head.replays or head.proposal) and not head.ended and wish.is_plain
         if being_replayed or (letter and letter not in head.letters.values()):
             return False
         parent = head.parent
         if (above := parent.partition("|")[0]) and not runs.read_run(host.ledger, above).head.settled:
             raise ReplayError(f"run {run_id} is a child of {above}, which has not settled; wait for that first")
-        steps = wish.apply(host, decision)
-        return head.replays > before
+        checked = wish.checked(host, decision)
+        is_unchecked = checked.input is not None and not corrections.code_for(host, checked.plan)
+        replayed = decision.trial() if is_unchecked else decision
+        steps = interventions.replay(replayed, checked)
+        _check_not_passed(host, replayed, steps, letter)
+        if is_unchecked:
+            proposal = corrections.propose(decision, checked)
+        return is_unchecked or head.replays > before
 
-    if decisions.intervene(host, run_id, change, dry_run=wish.dry_run) and parent and not wish.dry_run:
-        above, step, *_ = parent.split("|")
-        replay(host, above, ReplayWish(from_step=step, by=wish.by))
+    if decisions.intervene(host, run_id, change, dry_run=wish.dry_run) and not wish.dry_run:
+        if proposal:
+            _await_verdict(host, run_id, proposal)
+        if parent:
+            above, step, *_ = parent.split("|")
+            replay(host, above, ReplayWish(from_step=step, by=wish.by, forces=False))
     return steps
+
+
+def _check_not_passed(host: Host, replayed: Decision, steps: list[str], letter: str | None) -> None:
+    """Refuse a replay that is for a write which this run, or a run above it, has moved past."""
+    plan, run = replayed.plan, replayed.run
+    if any(plan.by_name[name].writes for name in steps) and (above := nest.moved_past_by(host, run.id, run.head)):
+        raise ReplayError(f"run {above} went on without the writes of its child {run.id}, so they are not made late")
+    name = next((about for about, open_id in run.head.letters.items() if open_id == letter), "")
+    if later := moved_past(plan, run).get(name):
+        raise ReplayError(
+            f"run {run.id} went on without the write {name}, and {later} has acted on that; discard the letter, "
+            f"or replay with from_step={name!r} (--from on the command line) to write it all the same"
+        )
+
+
+def _await_verdict(host: Host, run_id: str, proposal: str) -> None:
+    """Raise what a worker says against a proposed input. With no answer in time, the proposal stays stored."""
+    deadline = time.monotonic() + (VERDICT_WAIT if fleet.live_workers(host.ledger) else 0)
+    while (head := runs.read_run(host.ledger, run_id).head).proposal and time.monotonic() < deadline:
+        time.sleep(0.02)
+    for note in head.notes:
+        if note.id == corrections.refusal_id(proposal):
+            raise InputError(note.action.removeprefix("refused "))
 
 
 def signal(host: Host, run_id: str, name: str, value: Any, by: str | None) -> bool:
@@ -127,12 +176,8 @@ def signal(host: Host, run_id: str, name: str, value: Any, by: str | None) -> bo
         return _rule(host, run_id, name.removeprefix(CONFLICT), value, by)
     if name not in plan.signals:
         raise NotFoundError(f"flow {plan.name!r} has no signal {name!r}{nearest(name, plan.signals)}")
-    graph = host.catalog.graphs.get(plan.name)
-    node = graph and graph.nodes.get(name)
-    if node and node.codec.type_name == plan.by_name[name].type:
-        data = node.codec.encode(value)
-    else:
-        data = encode_by_schema(plan.schemas[name], value, f"the signal {name}")
+    codec = _codec(host, plan, name)
+    data = codec.encode(value) if codec else encode_by_schema(plan.schemas[name], value, f"the signal {name}")
     return decisions.intervene(
         host, run_id, lambda run: interventions.deliver(run, run.plan.by_name[name], data, operator(by))
     )

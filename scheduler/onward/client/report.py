@@ -9,13 +9,14 @@ from typing import Any, Generic, TypeVar
 from onward.coordinator import gate
 from onward.coordinator.admission import LATE
 from onward.coordinator.decision import implied_entry
-from onward.coordinator.state import Entry, Phase, Tally, Unit
+from onward.coordinator.state import Entry, Phase, Tally, Unit, earlier_input_field
 from onward.flows.conflicts import Conflict, ConflictKind
 from onward.flows.deploys import MisfitError, RunCodec, planned
 from onward.flows.errors import DefinitionError, InputError, NoValueError
 from onward.flows.json_text import parse, unpack
 from onward.flows.outcomes import Failure, Outcome
 from onward.flows.plan import StepPlan
+from onward.flows.secrets import mask
 from onward.flows.statuses import Kind, RunStatus, StepStatus
 from onward.ledger import fleet, runs
 from onward.ledger.holds import WorkerInfo
@@ -249,6 +250,12 @@ class Report(Generic[T_co]):
     def trusted(self) -> bool:
         """Whether the result is a primary success on inputs that were all present and trusted."""
         return self._result is not None and self._result.trusted and not self.conflicts
+
+    @property
+    def earlier_inputs(self) -> list[Any]:
+        """The inputs that replays have replaced, oldest first, as plain data with their secrets masked."""
+        numbers, schema = range(1, self.snapshot.head.earlier_inputs + 1), self.snapshot.plan.schemas[""]
+        return [mask(schema, self.snapshot.field(earlier_input_field(number))) for number in numbers]
 
     @property
     def gaps(self) -> list[str]:

@@ -136,6 +136,7 @@ class RunDetail(RunSummary):
     priority: str
     deadline: datetime | None
     input: Shown | None
+    earlier_inputs: list[Shown | None]
     result: str
     value: Shown | None
     gaps: list[str]

@@ -1,14 +1,14 @@
 """Whether a handler can be called on its inputs as they stand."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from enum import Enum
 
 from msgspec.structs import replace
 
 from onward.coordinator.ladder import Spot, conclude
-from onward.coordinator.state import Move, Phase, Unit
+from onward.coordinator.state import DEFAULT, Head, Move, Phase, Unit
 from onward.flows.outcomes import Failure
-from onward.flows.plan import EdgePlan, Mode, StepPlan
+from onward.flows.plan import EdgePlan, Mode, Plan, StepPlan
 from onward.flows.statuses import Kind, StepStatus
 
 LATE = Failure(Kind.TIMEOUT, "DeadlinePassed", "no answer before the deadline")
@@ -33,12 +33,17 @@ def as_seen(source: Unit, step: StepPlan | None, late: bool) -> Unit:
         error=LATE,
         version=source.version,
         listed=source.listed,
-        draft="default" if has_default else "",
+        draft=DEFAULT if has_default else "",
     )
 
 
 def admit(
-    step: StepPlan, edges: Iterable[EdgePlan], inputs: Mapping[str, Unit], *, is_item: bool = False
+    step: StepPlan,
+    edges: Iterable[EdgePlan],
+    inputs: Mapping[str, Unit],
+    signals: Collection[str],
+    *,
+    is_item: bool = False,
 ) -> tuple[Verdict, list[str]]:
     """The strongest verdict of the edges, and the inputs that block."""
     verdict, blocking = Verdict.GO, []
@@ -47,7 +52,7 @@ def admit(
             continue
         taken = (name for name in edge.sources if inputs[name].status is not StepStatus.NOT_TAKEN)
         name = next(taken, edge.sources[0])
-        found = _judge(step, edge, inputs[name], is_item)
+        found = _judge(step, edge, inputs[name], is_item, name in signals)
         if found is Verdict.BLOCKED:
             blocking.append(name)
         if found.value > verdict.value:
@@ -55,7 +60,7 @@ def admit(
     return verdict, blocking
 
 
-def _judge(step: StepPlan, edge: EdgePlan, source: Unit, is_item: bool) -> Verdict:
+def _judge(step: StepPlan, edge: EdgePlan, source: Unit, is_item: bool, is_signal: bool) -> Verdict:
     follows = edge.mode is Mode.EACH and step.upstream and not is_item
     if follows and source.listed and source.status is not StepStatus.CANCELLED:
         return Verdict.GO  # each item is judged on its own
@@ -71,7 +76,15 @@ def _judge(step: StepPlan, edge: EdgePlan, source: Unit, is_item: bool) -> Verdi
         return Verdict.BLOCKED
     if source.answered or (source.draft and not step.writes):
         return Verdict.GO
-    return Verdict.WAIT if source.status is StepStatus.COMPENSATING else Verdict.BLOCKED
+    if source.status is StepStatus.COMPENSATING:
+        return Verdict.WAIT
+    # A signal's default is what silence means, not a stand-in for a value that was lost.
+    return Verdict.GO if is_signal and source.draft == DEFAULT else Verdict.BLOCKED
+
+
+def streamed_from(plan: Plan, step: StepPlan, head: Head) -> str | None:
+    """The map whose items the step takes one by one, as they end. Once there is a conflict, no write does."""
+    return None if head.barrier or (step.writes and head.conflicted) else plan.streamed.get(step.name)
 
 
 def refuse(spot: Spot, unit: Unit, verdict: Verdict, blocking: list[str], inputs: Mapping[str, Unit]) -> Move:

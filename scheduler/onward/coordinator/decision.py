@@ -1,5 +1,7 @@
 """A change to a run as a whole, built up in memory and then committed against the revision it read."""
 
+import copy
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -17,6 +19,8 @@ class Decision:
 
     plan: Plan
     run: RunState
+    read: Callable[[str], bytes]  # gives the run's stored "input", or "v:" and a step's name
+    id: str = ""
     moves: dict[str, Move] = field(default_factory=dict)
     dropped: list[str] = field(default_factory=list)  # steps that today's code does not have
     new_letters: list[Letter] = field(default_factory=list)
@@ -46,6 +50,15 @@ class Decision:
         late, units = self.unit(step).late, self.run.units
         return {name: as_seen(units[name], self.plan.by_name[name], name in late) for name in step.sources}
 
+    def value(self, name: str) -> bytes:
+        """The JSON of a step that has a value."""
+        move = self.moves.get(name)
+        return move.value if move and move.value else self.read(f"v:{name}")
+
+    def trial(self) -> "Decision":
+        """A decision on a copy of the run, to see what a change would do."""
+        return Decision(self.plan, copy.deepcopy(self.run), self.read)
+
     def move(self, step: StepPlan, move: Move) -> None:
         """Give the step its next state."""
         if earlier := self.moves.get(step.name):
@@ -64,9 +77,9 @@ class Decision:
         """Ask for another decision no later than `at`."""
         self.wake_at = min(self.wake_at or at, at)
 
-    def note(self, action: str, by: str, letters: tuple[str, ...] = ()) -> None:
+    def note(self, action: str, by: str, letters: tuple[str, ...] = (), *, id: str = "") -> None:
         """Record on the run what an operator did."""
-        self.head.notes = (*self.head.notes, Note(self.run.now, action, by, letters))[-MAX_NOTES:]
+        self.head.notes = (*self.head.notes, Note(self.run.now, action, by, letters, id or self.id))[-MAX_NOTES:]
 
 
 def keeping_history(old: Unit, new: Unit) -> Move:

@@ -1,11 +1,14 @@
 """Stopping work that nobody awaits: deadlines, the run's timeout, cancels and fail_fast."""
 
+from collections.abc import Set
+
 from msgspec.structs import replace
 
 from onward.coordinator.admission import LATE
 from onward.coordinator.decision import Decision
 from onward.coordinator.ladder import logged
 from onward.coordinator.maps import is_lost, sum_up
+from onward.coordinator.repairs import waits_for_repair
 from onward.coordinator.state import Move, Phase, Unit
 from onward.flows.outcomes import Failure
 from onward.flows.plan import RUN, StepPlan
@@ -71,7 +74,7 @@ def check_run_clock(decision: Decision) -> None:
     head.overdue = tuple(under_way or disputed or unfinished[:1])[:100]
 
 
-def check_deadlines(decision: Decision) -> None:
+def check_deadlines(decision: Decision, unsettled: Set[str]) -> None:
     """Let joins whose deadline has passed go on, and stop the branches that nobody awaits any more."""
     plan, units = decision.plan, decision.run.units
     for step in plan.steps:
@@ -81,9 +84,12 @@ def check_deadlines(decision: Decision) -> None:
         if decision.run.now < unit.deadline:
             decision.wake(unit.deadline)
         else:
-            decision.amend(step, late=tuple(name for name in step.sources if _keeps_waiting(step, name, units[name])))
+            repairing = waits_for_repair(decision, step, unsettled)
+            late = (name for name in step.sources if _keeps_waiting(step, name, units[name], name in repairing))
+            decision.amend(step, late=tuple(late))
     if not any(unit.late for unit in units.values()):
         return
+    _halt_left_behind(decision)
     abandoned: set[str] = set()
     for step in reversed(plan.steps):
         gone = [step.name in units[c.name].late or c.name in abandoned for c in plan.consumers[step.name]]
@@ -93,11 +99,27 @@ def check_deadlines(decision: Decision) -> None:
             halt(decision, step, LATE)
 
 
-def _keeps_waiting(step: StepPlan, name: str, source: Unit) -> bool:
+def _halt_left_behind(decision: Decision) -> None:
+    """Stop the branches that the result goes without, and all that would build on them, whoever else awaits them."""
+    plan, units = decision.plan, decision.run.units
+    used = {plan.result}
+    missed: set[str] = set()
+    for step in reversed(plan.steps):
+        if step.name in used:
+            missed.update(units[step.name].late)
+            used.update(name for name in step.sources if name not in units[step.name].late)
+    missed -= used
+    missed |= {name for name in plan.ancestors(missed) - used if not units[name].closed}
+    for step in plan.steps:
+        if step.name not in used and not units[step.name].closed and not missed.isdisjoint((step.name, *step.sources)):
+            missed.add(step.name)
+            halt(decision, step, LATE)
+
+
+def _keeps_waiting(step: StepPlan, name: str, source: Unit, awaits_repair: bool) -> bool:
     if name == step.upstream and source.listed:
         return False  # its items are followed one by one
-    repairing = source.status is StepStatus.COMPENSATING and (step.writes or not source.draft)
-    return repairing or not source.closed
+    return awaits_repair or not source.closed or (source.status is StepStatus.COMPENSATING and not source.draft)
 
 
 def is_doomed(decision: Decision) -> bool:

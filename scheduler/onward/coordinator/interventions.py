@@ -6,15 +6,19 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec.structs import replace
 
-from onward.coordinator import gate
+from onward.coordinator import gate, signals
 from onward.coordinator.decision import Decision
 from onward.coordinator.letters import topic
-from onward.coordinator.resetting import reset, stands, with_downstream
-from onward.coordinator.state import Letter, Move, Phase, Unit
+from onward.coordinator.resetting import reset, with_downstream
+from onward.coordinator.standing import kept_in_replay, moved_past, stands
+from onward.coordinator.state import Letter, Move, Phase, Unit, earlier_input_field
 from onward.flows.errors import NotFoundError, ReplayError
+from onward.flows.json_text import canonical_digest
 from onward.flows.names import nearest
 from onward.flows.plan import COMPENSATE, RECONCILE, RUN, UNDO, Mode, Plan, StepPlan
 from onward.flows.statuses import RunStatus, StepStatus
+
+ON_EARLIER_INPUT = "it was written for an earlier input, and is not repeated"
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Replay:
     input: bytes | None = None
     resolved: Mapping[str, bytes | None] = field(default_factory=dict)
     by: str = ""
+    forces: bool = True  # whether `from_step` runs even if it is a write that the run has moved past
 
 
 def replay(decision: Decision, wish: Replay) -> list[str]:
@@ -39,24 +44,31 @@ def replay(decision: Decision, wish: Replay) -> list[str]:
         if stands(start, decision.unit(start), decision.tally(start)):
             raise ReplayError(f"{start.name} is a write that stands, and a replay never repeats one")
         chosen.add(start.name)
-    if wish.input is not None:
-        decision.fields["input"] = wish.input
-        chosen.update(step.name for step in plan.steps if _reads_input(plan, step))
-    chosen.update(_causes_of_distrust(decision))
+    readers = {step.name for step in plan.steps if wish.input is not None and _reads_input(plan, step)}
+    is_new = wish.input is not None and _replace_input(decision, wish.input)
+    chosen.update(readers, _causes_of_distrust(decision))
     forced = set(chosen)
     resolved = _resolve_writes(decision, wish.resolved)
+    demanded = {wish.from_step} if wish.forces else set()
+    kept, passed = kept_in_replay(plan, run) - demanded, moved_past(plan, run).keys() - demanded
     chosen.update(step.name for step in plan.steps if decision.unit(step).falls_short or decision.tally(step).undone)
     chosen.update(consumer.name for name in resolved for consumer in plan.consumers[name])
     chosen.update(dispute.step for dispute in run.disputes.values() if not dispute.kept)
     chosen.update(name for name in head.overdue if name in run.units)
-    steps = with_downstream(decision, chosen)
-    if not steps and not resolved and not head.cancelled and not head.overdue:
+    if is_new:
+        chosen.update(name for name in plan.signals if any(one.name not in kept for one in plan.consumers[name]))
+    steps = with_downstream(plan, chosen, kept)
+    if not (steps or resolved or is_new or head.cancelled or head.overdue):
         return []
+    for name in plan.signals:
+        if run.units[name].has_value:
+            signals.remember_values(decision, plan.by_name[name])
     _mark_kept_writes(decision, {step.name for step in steps})
-    untaken = [name for name in plan.signals if run.units[name].status is StepStatus.NOT_TAKEN]
-    reset(decision, [*steps, *(plan.by_name[name] for name in untaken)])
-    for name in forced & {step.name for step in steps if step.is_map}:
-        decision.amend(plan.by_name[name], redo_all=True)
+    reset(decision, steps)
+    if is_new:
+        _mark_writes_on_input(decision, readers)
+    for step in (step for step in steps if step.is_map):
+        decision.amend(step, redo_all=step.name in forced, passed=step.name in passed)
     for step in plan.steps:
         if decision.unit(step).role == UNDO:  # its undo gave up, so the write stands
             decision.amend(step, role=RUN, stuck=None)
@@ -64,10 +76,30 @@ def replay(decision: Decision, wish: Replay) -> list[str]:
     decision.note("replayed", wish.by, tuple(head.letters.values()))
     head.letters, head.lettered, head.overdue = {}, (), ()
     head.replays, head.status, head.start_at = head.replays + 1, RunStatus.PENDING, 0
-    head.ended = head.settled = head.cancelled = False
+    head.ended = head.settled = head.cancelled = head.provisional = False
     head.watched = head.conflicted or bool(plan.signals)
     head.deadline = run.now + int(plan.timeout * 1000) if plan.timeout else 0
     return [step.name for step in steps]
+
+
+def _replace_input(decision: Decision, data: bytes) -> bool:
+    """Give the run a new input, and keep the one that it had. False if the two are equal."""
+    earlier = decision.read("input")
+    if canonical_digest(earlier) == canonical_digest(data):
+        return False
+    decision.head.earlier_inputs += 1
+    decision.fields |= {"input": data, earlier_input_field(decision.head.earlier_inputs): earlier}
+    return True
+
+
+def _mark_writes_on_input(decision: Decision, readers: set[str]) -> None:
+    """A write that stands on the earlier input is a gap. So is an uncertain one, should it turn out to stand."""
+    for step in with_downstream(decision.plan, readers, kept=()):
+        unit = decision.unit(step)
+        if step.writes and step.is_map and not unit.closed:
+            decision.amend(step, new_input=True)
+        elif step.writes and (unit.answered or unit.unsure):
+            decision.amend(step, gap=ON_EARLIER_INPUT, untrusted=True)
 
 
 def _mark_kept_writes(decision: Decision, rerun: set[str]) -> None:
@@ -167,7 +199,7 @@ def _resolve_writes(decision: Decision, resolved: Mapping[str, bytes | None]) ->
 def on_operators_word(unit: Unit, value: bytes | None) -> Move:
     """An uncertain write, once a person has said that it happened (with its value) or did not."""
     if value is None:
-        return Move(replace(unit, unsure=False))
+        return Move(replace(unit, unsure=False, gap=""))
     known = replace(unit, status=StepStatus.SUCCESS, role=RUN, unsure=False, aborted=False, error=None)
     return Move(replace(known, untrusted=True, halted=False, version=unit.version + 1), value=value)
 
@@ -201,12 +233,16 @@ def deliver(decision: Decision, step: StepPlan, value: bytes, by: str) -> bool:
         return False
     done = replace(unit, status=StepStatus.SUCCESS, phase=Phase.IDLE, due=0, reason="", draft="", attempts=1)
     decision.move(step, Move(done, value=value))
+    signals.remember_values(decision, step)
     decision.note(f"signalled {step.name}", by)
     return True
 
 
 def rule(decision: Decision, claim: str, ruling: bytes, by: str) -> bool:
-    """Settle a conflict. The step that left it runs again and sees the ruling. Only the first counts."""
+    """Settle a conflict. The step that left it runs again and sees the ruling. Only the first counts.
+
+    The ruling is stored with the candidates that it was made on, since it counts for no others.
+    """
     dispute = decision.run.disputes.get(claim)
     if dispute is None or dispute.ruled or dispute.kept or decision.head.settled:
         return False
@@ -214,6 +250,8 @@ def rule(decision: Decision, claim: str, ruling: bytes, by: str) -> bool:
     is_write = decision.plan.by_name[dispute.step].effect
     ruled = decision.run.disputes[claim] = replace(dispute, ruled=not is_write, kept=is_write)
     decision.disputes[claim] = ruled
-    decision.rulings[claim] = ruling
+    decision.rulings[claim] = msgspec.json.encode(
+        {"choice": msgspec.Raw(ruling), "candidates": dispute.conflict["candidates"]}
+    )
     decision.note(f"ruled on {claim}", by)
     return True

@@ -4,10 +4,13 @@ from msgspec.structs import replace
 
 from onward.coordinator.decision import Decision
 from onward.coordinator.ladder import Spot, conclude
+from onward.coordinator.resetting import afresh
 from onward.coordinator.state import PARTIAL, Move, Phase, Tally, Unit
 from onward.flows.outcomes import Failure
 from onward.flows.plan import UNDO, StepPlan
 from onward.flows.statuses import Kind, StepStatus
+
+LOOK_AGAIN_MS = 200
 
 
 def review_map(decision: Decision, step: StepPlan) -> None:
@@ -26,6 +29,17 @@ def review_map(decision: Decision, step: StepPlan) -> None:
         decision.move(step, sum_up(step, replace(unit, version=unit.version + outdates), tally))
     elif unit.status is StepStatus.COMPENSATING and not tally.repairing:
         decision.move(step, sum_up(step, replace(unit, version=unit.version + bool(tally.repaired)), tally))
+
+
+def stop_streaming(decision: Decision, step: StepPlan) -> None:
+    """After a conflict, a map of writes starts no more items. Once those under way have ended, it waits as a whole."""
+    unit = decision.unit(step)
+    if step.name not in decision.plan.streamed or unit.closed or unit.halted:
+        return
+    if unit.phase is Phase.RUNNING or (unit.streaming and decision.tally(step).busy):
+        decision.wake(decision.run.now + LOOK_AGAIN_MS)  # neither its opening nor an item's end brings a decision
+    elif unit.streaming:
+        decision.move(step, Move(replace(afresh(step, unit).unit, refresh=True)))
 
 
 def is_lost(step: StepPlan, tally: Tally) -> bool:

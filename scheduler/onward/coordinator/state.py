@@ -22,6 +22,11 @@ _REDONE = frozenset(
 PARTIAL, DEFAULT, STALE = "partial", "default", "stale"
 
 
+def earlier_input_field(number: int) -> str:
+    """Where a run keeps an input that a replay has replaced. They count from 1."""
+    return f"v:input:{number}"
+
+
 class Phase(StrEnum):
     """Where a unit's work is. Every phase but IDLE has a due time, a message or a live owner behind it."""
 
@@ -82,8 +87,12 @@ class Unit(Struct, omit_defaults=True):
     gap: str = ""  # what its value lacks
     conflicted: bool = False
     listed: bool = False  # a map that has its items
+    streaming: bool = False  # a map that gets its items one by one, as the map before it ends them
     refresh: bool = False  # a map that runs only its outdated items again
     redo_all: bool = False  # a map whose finished items run again too
+    new_input: bool = False  # a map whose finished items were made from an earlier input of the run
+    passed: bool = False  # a map whose failed writes the run has moved past
+    basis: dict[str, str] = {}  # of a signal: by "reader|input", a digest of the value that its answer counts for
     aborted: bool = False
     causes: tuple[str, ...] = ()  # the steps that blocked it
     stuck: Failure | None = None  # its compensator or undo gave up
@@ -156,6 +165,17 @@ class Note(Struct, omit_defaults=True):
     action: str
     by: str = ""
     letters: tuple[str, ...] = ()
+    id: str = ""  # of the decision, by which a caller whose reply was lost knows that it was committed
+
+
+class Proposal(Struct, omit_defaults=True):
+    """A replay whose new input a worker has yet to check."""
+
+    id: str
+    by: str = ""
+    from_step: str = ""
+    resolved: dict[str, str] = {}  # JSON by write, or "" for one that did not happen
+    cancelled: bool = False  # whether the run was
 
 
 class Head(Struct, omit_defaults=True):
@@ -185,6 +205,8 @@ class Head(Struct, omit_defaults=True):
     conflicted: bool = False
     provisional: bool = False  # a repair may yet change a value, so only the coordinator starts a write
     replays: int = 0
+    earlier_inputs: int = 0
+    proposal: Proposal | None = None
     letters: dict[str, str] = {}  # open dead letters by topic
     lettered: tuple[str, ...] = ()  # topics that had their letter, open or discarded
     letters_made: int = 0

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
+MAX_CANDIDATES = 20  # of one conflict, as a run stores it
+
 
 class ConflictKind(StrEnum):
     """Why the evidence on a claim gives no fact."""

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 MAX_NESTING = 16
 
+PASSED = "passed"
+"""Under this key a memo may list the child runs that its step has moved past. No replay makes their writes."""
+
 
 class Suspend(BaseException):
     """Ends the attempt at no cost, and has the handler called again from the top. `memo` is stored first.
@@ -50,6 +53,8 @@ class Child:
     gaps: Sequence[str]
     blockers: Sequence[str]
     data: bytes | None  # its value as stored
+    has_written: bool  # one of its writes stands
+    taken_back: bool  # it had ended with a result when its parent cancelled it
 
     @property
     def ending(self) -> str:

@@ -187,6 +187,34 @@ class Plan(Struct, omit_defaults=True, dict=True):
         return frozenset(step.name for step in self.steps if step.is_signal)
 
     @cached_property
+    def signal_readers(self) -> frozenset[str]:
+        """The steps that read a signal."""
+        return frozenset(reader.name for name in self.signals for reader in self.consumers[name])
+
+    @cached_property
+    def final_readers(self) -> frozenset[str]:
+        """The steps that take nothing that a repair may yet change: writes, and the readers of signals."""
+        return self.signal_readers | {step.name for step in self.steps if step.writes}
+
+    @cached_property
+    def streamed(self) -> dict[str, str]:
+        """The maps that may start on the first items of the map that they follow, each with that map."""
+        on_drafts: set[str] = set()  # the maps whose items may be made from drafts of an earlier map's
+        for step in self.steps:
+            if step.upstream and (self.by_name[step.upstream].repairs or step.upstream in on_drafts):
+                on_drafts.add(step.name)
+        return {
+            step.name: step.upstream
+            for step in self.steps
+            if step.upstream and not (step.name in self.final_readers and step.upstream in on_drafts)
+        }
+
+    def followers(self, step: StepPlan) -> list[str]:
+        """The maps that go over the items of `step`, directly or through other maps."""
+        direct = [consumer for consumer in self.consumers[step.name] if consumer.upstream == step.name]
+        return [name for one in direct for name in (one.name, *self.followers(one))]
+
+    @cached_property
     def conditional(self) -> frozenset[str]:
         """The steps that may turn out not to be taken."""
         names: set[str] = set()

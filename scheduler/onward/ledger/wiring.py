@@ -68,7 +68,7 @@ def _wire_step(plan: Plan, step: StepPlan, clocks: list[str] | None, hard: dict[
     links = [
         {
             "step": consumer.name,
-            "streams": consumer.upstream == step.name,
+            "streams": plan.streamed.get(consumer.name) == step.name,
             "hard": step.name in hard[consumer.name] or consumer.upstream == step.name,
         }
         for consumer in consumers

@@ -23,7 +23,7 @@ from onward.flows.statuses import Kind, StepStatus
 from onward.ledger.holds import Settlement, settlement
 from onward.runtime import guards
 from onward.runtime.inputs import Inputs
-from onward.runtime.listing import list_items
+from onward.runtime.listing import is_streaming, list_items
 from onward.runtime.situation import Situation, attempt_id
 
 logger = logging.getLogger("onward")
@@ -70,6 +70,8 @@ class Attempt(Situation):
         routine, work = self.routine, self.work
         self.read = read = Inputs(self.host.ledger, routine, work)
         self.trusted = read.all_trusted()
+        if work.head.conflicted and read.must_await_ruling():
+            raise NoCall(Move(replace(work.unit, status=StepStatus.PENDING, phase=Phase.IDLE)))
         if read.units and routine.is_forward:
             if work.unit.children:  # they were started on what it read before
                 self.trusted = self.trusted and work.unit.read == versions(read.units)
@@ -106,7 +108,9 @@ class Attempt(Situation):
 
     def _admit(self, edges: tuple[EdgePlan, ...]) -> None:
         routine, unit, units = self.routine, self.work.unit, self.read.units
-        verdict, blocking = admit(routine.step, self.read.admissible(edges), units, is_item=routine.is_item)
+        verdict, blocking = admit(
+            routine.step, self.read.admissible(edges), units, routine.plan.signals, is_item=routine.is_item
+        )
         if verdict is Verdict.GO:
             return
         if verdict is Verdict.WAIT:
@@ -121,7 +125,7 @@ class Attempt(Situation):
 
     def _open_map(self) -> NoReturn:
         unit, read = self.work.unit, self.read
-        opened = replace(unit, phase=Phase.OPEN, listed=True, alone=False)
+        opened = replace(unit, phase=Phase.OPEN, listed=True, alone=False, streaming=is_streaming(read))
         total = list_items(read)
         if unit.role == RUN and (source := self.routine.node.each):
             # The items judge their other inputs themselves, but they do not see where the list came from.
@@ -158,7 +162,7 @@ class Attempt(Situation):
         if self.timed_out and not routine.step.effect and routine.is_forward:
             return self.raised(StepTimeout())  # it swallowed the interruption
         if role == RECONCILE and value is NOTHING:
-            return self._settle(ladder.not_written(self.spot, unit), None)
+            return self._settle(ladder.not_written(self.spot, replace(unit, gap="")), None)
         has_no_value = role == UNDO or (role == COMPENSATE and not routine.step.repairs)
         try:
             data = None if has_no_value else routine.node.codec.encode(value)

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from onward.coordinator.state import Dispute
-from onward.flows.conflicts import Conflict
+from onward.flows.conflicts import MAX_CANDIDATES, Conflict
 from onward.flows.errors import FinalError
 from onward.flows.plan import Plan
 from onward.ledger import runs
@@ -14,7 +14,6 @@ from onward.ledger.ledger import Ledger
 from onward.ledger.records import to_json
 
 MAX_CONFLICTS = 10_000
-MAX_CANDIDATES = 20
 
 
 class Findings:

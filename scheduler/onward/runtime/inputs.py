@@ -8,7 +8,7 @@ from onward.coordinator.state import Unit
 from onward.flows.errors import NOTHING
 from onward.flows.handlers import Handler
 from onward.flows.outcomes import Outcome
-from onward.flows.plan import EdgePlan, Mode
+from onward.flows.plan import RUN, EdgePlan, Mode
 from onward.flows.statuses import StepStatus
 from onward.ledger import runs
 from onward.ledger.holds import Work
@@ -54,6 +54,12 @@ class Inputs:
                 if not source.keeps_trust:
                     return False
         return not (self.routine.is_item and self.owner.untrusted)
+
+    def must_await_ruling(self) -> bool:
+        """In a run with a conflict: whether this is an unstarted write of a streaming map, which lists it again."""
+        unit = self.work.unit
+        is_new = unit.role == RUN and not (unit.attempts or unit.unsure or unit.children or unit.spawned)
+        return is_new and self.routine.is_item and self.routine.step.writes and self.owner.streaming
 
     def admissible(self, edges: Iterable[EdgePlan]) -> list[EdgePlan]:
         """The edges to judge. An item's list was judged when the map listed it."""

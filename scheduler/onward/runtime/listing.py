@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec.structs import replace
 
-from onward.coordinator.admission import versions
+from onward.coordinator.admission import streamed_from, versions
 from onward.coordinator.decision import keeping_history
-from onward.coordinator.interventions import on_operators_word
+from onward.coordinator.interventions import ON_EARLIER_INPUT, on_operators_word
 from onward.coordinator.resetting import afresh
+from onward.coordinator.standing import was_replaced
 from onward.coordinator.state import Move, Phase, Unit
 from onward.coordinator.undoing import for_undo, owes_undo
 from onward.flows.errors import FinalError
-from onward.flows.plan import MAX_ITEMS, RUN, UNDO, Mode, Plan, StepPlan
+from onward.flows.plan import MAX_ITEMS, RUN, UNDO, Mode
 from onward.flows.statuses import StepStatus
 from onward.flows.values import split_list
 from onward.ledger import holds, runs
@@ -31,11 +32,17 @@ class _Page:
     moves: dict[int, Move | None] = field(default_factory=dict)
 
 
+def is_streaming(inputs: Inputs) -> bool:
+    """Whether the map's items arrive one by one, so that there is nothing to list."""
+    work, routine = inputs.work, inputs.routine
+    return work.unit.role != UNDO and streamed_from(routine.plan, routine.step, work.head) is not None
+
+
 def list_items(inputs: Inputs) -> int:
     """Store the work of a map's next pass, and give the number of its items."""
     work, step, ledger = inputs.work, inputs.routine.step, inputs.ledger
-    if step.upstream and work.unit.role != UNDO and not work.head.barrier:
-        return runs.count_items(ledger, work.run_id, step.upstream)  # its items arrive one by one
+    if is_streaming(inputs):
+        return runs.count_items(ledger, work.run_id, step.upstream or "")
     is_first = work.unit.version == 1 and work.unit.role != UNDO
     before = 0 if is_first else runs.count_items(ledger, work.run_id, step.name)
     if work.unit.role == UNDO:
@@ -98,11 +105,10 @@ def _forward_pages(inputs: Inputs, arguments: list[bytes] | None, total: int, be
         yield page
 
 
-def _followers(plan: Plan, step: StepPlan) -> Iterator[StepPlan]:
-    for consumer in plan.consumers[step.name]:
-        if consumer.upstream == step.name:
-            yield consumer
-            yield from _followers(plan, consumer)
+def _has_failed(unit: Unit) -> bool:
+    return unit.status in (StepStatus.SKIPPED, StepStatus.BLOCKED) or (
+        unit.answered and unit.spawned and bool(unit.gap)
+    )
 
 
 class _Review:
@@ -112,7 +118,9 @@ class _Review:
         self.inputs, self.arguments, self.total = inputs, arguments, total
         routine, work = inputs.routine, inputs.work
         self.step = routine.step
-        self.writes = [] if work.unit.refresh else [one for one in _followers(routine.plan, self.step) if one.effect]
+        followers = (routine.plan.by_name[name] for name in routine.plan.followers(self.step))
+        self.writes = [] if work.unit.refresh else [one for one in followers if one.writes]
+        self.reads_input = any(edge.mode is Mode.INPUT for edge in self.step.all_edges)
         self.shared = versions({name: inputs.units[name] for name in read_sources(routine.plan, self.step, True)})
         used = (inputs.units[name] for edge in self.step.edges for name in edge.sources)
         self.trusted = all(unit.keeps_trust for unit in used)
@@ -126,7 +134,7 @@ class _Review:
         earlier = self.inputs.routine.plan.by_name[step.upstream] if step.upstream else None
         sources = [item.unit for item in runs.read_items(ledger, run_id, earlier, span)] if earlier else []
         written = {
-            item.index
+            (item.index, write.effect)
             for write in self.writes
             for item in runs.read_items(ledger, run_id, write, span, arguments=True)
             if item.unit.answered or item.unit.unsure
@@ -134,7 +142,7 @@ class _Review:
         for item in items:
             index, unit = item.index, item.unit
             moved = index >= self.total or (self.arguments is not None and item.value != self.arguments[index])
-            if moved and (index in written or (step.effect and (unit.answered or unit.unsure))):
+            if moved and ((index, True) in written or (step.effect and (unit.answered or unit.unsure))):
                 raise FinalError(
                     f"the list has changed at item {index}, whose write stands; submit a new run for the new list"
                 )
@@ -142,6 +150,9 @@ class _Review:
                 page.moves[index] = None
                 continue
             read = self.shared | (versions({earlier.name: sources[index - span.start]}) if earlier else {})
+            passed = self.inputs.work.unit.passed or (index, True) in written or (index, False) in written
+            if not moved and (was_replaced(step, unit) or (passed and step.writes and _has_failed(unit))):
+                continue
             if move := self._next_life(index, unit, outdated=moved or read != unit.read or self._is_mismarked(unit)):
                 move.unit.epoch += moved
                 page.moves[index] = move
@@ -155,6 +166,9 @@ class _Review:
 
     def _next_life(self, index: int, unit: Unit, *, outdated: bool) -> Move | None:
         step, owner = self.step, self.inputs.work.unit
+        on_earlier_input = step.effect and owner.new_input and (outdated or self.reads_input)
+        if on_earlier_input and unit.unsure:
+            unit = replace(unit, gap=ON_EARLIER_INPUT)
         said = next((name for name in (f"{step.name}[{index}]", step.name) if name in self.resolved), None)
         if unit.unsure and said:
             word = self.resolved[said]
@@ -164,7 +178,9 @@ class _Review:
             unit = move.unit
         if step.effect and unit.answered:
             kept = replace(unit, role=RUN, stuck=None) if unit.role == UNDO else unit
-            if outdated and unit.untrusted and not owner.refresh:
+            if on_earlier_input:
+                kept = replace(kept, gap=ON_EARLIER_INPUT, untrusted=True)
+            elif outdated and unit.untrusted and not owner.refresh:
                 kept = replace(kept, gap="it was written on inputs that a replay has since made good")
             return None if kept == unit else Move(kept)
         wanted = not unit.closed if owner.refresh else unit.falls_short

@@ -1,14 +1,16 @@
 """How a nested step starts, reads and rolls back its child runs."""
 
 import hashlib
+import json
 import time
 
-from onward.coordinator import gate
+from onward.coordinator import gate, interventions
 from onward.coordinator.decision import Decision
-from onward.coordinator.state import Unit
+from onward.coordinator.standing import has_written, moved_past, was_replaced
+from onward.coordinator.state import Head, Tally, Unit
 from onward.flows.errors import NOTHING, FinalError, ReplayError, UncertainError
 from onward.flows.flow import Graph
-from onward.flows.nesting import Child, Started, Suspend
+from onward.flows.nesting import PASSED, Child, Started, Suspend
 from onward.flows.plan import UNDO
 from onward.flows.statuses import Kind, RunStatus, StepStatus
 from onward.ledger import holds, runs
@@ -21,6 +23,26 @@ from onward.runtime.outcomes import outcome_of
 def child_id(ref: str, name: str = "") -> str:
     """A child's id follows from where it was started, so that starting it twice gives one run."""
     return hashlib.blake2b(f"{ref}\n{name}".encode(), digest_size=12).hexdigest()
+
+
+def moved_past_by(host: Host, run_id: str, head: Head) -> str | None:
+    """The run above this one, if any, that has acted in place of this one's failed writes."""
+    if not head.parent:
+        return None
+    above, name, *item = head.parent.split("|")
+    snapshot = runs.read_run(host.ledger, above)
+    plan, step = snapshot.plan, snapshot.plan.by_name.get(name)
+    if step is None:
+        return None
+    passed = name in moved_past(plan, snapshot.state)
+    if item:
+        span = range(int(item[0]), int(item[0]) + 1)
+        maps = [step, *(plan.by_name[other] for other in plan.followers(step) if plan.by_name[other].writes)]
+        own, *later = (next(runs.read_items(host.ledger, above, one, span)).unit for one in maps)
+        passed = passed or was_replaced(step, own) or any(unit.answered or unit.unsure for unit in later)
+    memo = json.loads(runs.read_memo(host.ledger, head.parent) or "{}")
+    given_up = isinstance(memo, dict) and run_id in memo.get(PASSED, ())
+    return above if passed or given_up else moved_past_by(host, above, snapshot.head)
 
 
 class RunNest:
@@ -66,7 +88,8 @@ class RunNest:
             head = child.head
             before = count = head.replays
             if head.settled and (changed or head.cancelled or count == replays):
-                decisions.replay(child, decisions.todays_plan(host, graph.name), data=changed, by="its parent")
+                plan = decisions.todays_plan(host, graph.name) or child.plan
+                interventions.replay(child, interventions.Replay(plan, input=changed, by="its parent"))
                 head.deadline = min(filter(None, (head.deadline, self._work.head.deadline)), default=0)
                 count = head.replays
             return count > before
@@ -92,7 +115,12 @@ class RunNest:
             data = snapshot.field(f"v:{result}")
             outcome = outcome_of(unit, graph.result_node.codec.decode(data))
             outcome.trusted = outcome.trusted and not run.disputes
-        return Child(snapshot.id, run.head.status, outcome, gate.gaps(run), blockers, data)
+        written = any(
+            has_written(step, run.units[step.name], run.tallies.get(step.name) or Tally())
+            for step in snapshot.plan.steps
+        )
+        taken_back = run.head.cancelled and (unit.has_value or unit.status is StepStatus.UNDONE)
+        return Child(snapshot.id, run.head.status, outcome, gate.gaps(run), blockers, data, written, taken_back)
 
     def inherit(self, child: Child) -> None:
         self._statuses.add(child.status)

@@ -18,7 +18,7 @@ from onward import (
     needs,
     one_of,
 )
-from tests.behaviour.random_flows.shapes import value_of
+from tests.behaviour.random_flows.shapes import APPROVAL, value_of
 from tests.support.journal import entries, is_on, record
 from tests.support.script import ERRORS, Script, handler_name
 
@@ -26,6 +26,9 @@ from tests.support.script import ERRORS, Script, handler_name
 def build(app, shape):
     flow = app.flow(shape.name, input=Script, output=list[str], fail_fast=shape.fail_fast, timeout=shape.timeout)
     nodes = {}
+    if shape.approval:
+        silence = {"timeout": 0.01, "default": ["silence"]} if shape.approval == "silent" else {}
+        nodes[APPROVAL] = flow.signal(APPROVAL, list[str], **silence)
     for step in shape.steps:
         nodes[step.name] = _declare(flow, step, nodes, pause=0.01 if shape.races else 0)
     return flow
@@ -111,8 +114,8 @@ def _plain(argument):
     return [_plain(one) for one in argument] if isinstance(argument, list) else argument
 
 
-def _note(event):
-    record(event, step=context().step, idempotency_key=context().idempotency_key)
+def _note(event, **details):
+    record(event, step=context().step, idempotency_key=context().idempotency_key, **details)
 
 
 def _is_applied():
@@ -120,12 +123,12 @@ def _is_applied():
 
 
 def _work(step, script, **read):
-    act = _misbehave(step, script)
+    act, read = _misbehave(step, script), [_plain(read[name]) for name in sorted(read)]
     if step.write and not (step.write == "idempotent" and _is_applied()):
-        _note("applied")
+        _note("applied", read=read)
     if act == "lost":
         raise ConnectionResetError
-    return value_of(step, context().role, [_plain(read[name]) for name in sorted(read)])
+    return value_of(step, context().role, read)
 
 
 def _clean(step, script, **_):

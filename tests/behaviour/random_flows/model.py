@@ -30,6 +30,7 @@ class Forecast:
     status: str
     gaps: list[str] = field(default_factory=list)
     ends: dict[str, End] = field(default_factory=dict)
+    reads: dict[str, list] = field(default_factory=dict)  # by "step" or "step[item]", what its handlers are given
 
 
 def status_by_table(statuses, has_gaps):
@@ -52,7 +53,28 @@ def forecast(shape, script):
         return Forecast("FAILED")
     parts = {name: {end.status, *(item.status for item in end.items or ())} for name, end in model.ends.items()}
     gaps = [name for name, statuses in parts.items() if statuses & {"SKIPPED", "BLOCKED"}]
-    return Forecast(status_by_table(set().union(*parts.values()), gaps), gaps, model.ends)
+    return Forecast(status_by_table(set().union(*parts.values()), gaps), gaps, model.ends, model.reads)
+
+
+def moved_past(shape, statuses, standing):
+    """The writes that a replay must not make, as (step, item): they were left out, and a write below them stands.
+
+    `statuses` are by step and item, and `standing` has the steps and items whose writes were made on a gap.
+    """
+
+    def acted_below(step, key, path_is_items=True):
+        for other in (other for other in shape.steps if step.name in other.sources):
+            follows = other.over is step and bool(step.over)
+            keys = [item for name, item in standing if name == other.name]
+            if (key in keys and path_is_items) if follows else keys:
+                return True
+            if acted_below(other, key, path_is_items and follows):
+                return True
+        return False
+
+    writes = {step.name: step for step in shape.steps if step.write}
+    left_out = [unit for unit, status in statuses.items() if unit[0] in writes and status in ("SKIPPED", "BLOCKED")]
+    return {(name, key) for name, key in left_out if acted_below(writes[name], key)}
 
 
 def _declared(step):
@@ -66,7 +88,7 @@ def _required(step):
 
 class _Model:
     def __init__(self, shape, script):
-        self.shape, self.script, self.ends = shape, script, {}
+        self.shape, self.script, self.ends, self.reads = shape, script, {}, {}
 
     def aborts(self, step):
         if _declared(step):
@@ -130,6 +152,7 @@ class _Model:
         return End("SKIPPED", None if None in values else values, False, items, enough=step.min_ok == 1)
 
     def climb(self, step, item, read, trusted):
+        self.reads[step.name + item] = read
         handlers = [("run", "", step.policy.get("max_retries", step.retries), "SUCCESS")]
         if step.fallback and step.policy.get("fallback", True):
             handlers.append(("fallback:0", ".fallback0", step.retries, "DEGRADED"))

@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass, field
 
 ITEMS = ["0", "1", "2"]
+APPROVAL = "approval"
 
 
 @dataclass
@@ -52,6 +53,7 @@ class Shape:
     steps: list[Step]
     fail_fast: bool
     timeout: float | None
+    approval: str = ""  # "asked" or "silent": the result is a write that needs a signal
 
     @property
     def races(self):
@@ -78,6 +80,18 @@ def random_shape(name, rng):
         steps.append(_random_step(f"s{number}", steps, rng, is_result=number == count - 1, racing=racing))
     timeout = rng.choice([None, None, 0.03, 0.1]) if racing else None
     return Shape(name, steps, fail_fast=rng.random() < 0.25, timeout=timeout)
+
+
+def approved_shape(name, rng):
+    """Steps that only read, and below them a write that needs an approval of whatever they gave."""
+    steps = []
+    for number in range(rng.randint(2, 5)):
+        step = _random_step(f"s{number}", steps, rng, is_result=False, racing=False)
+        step.write, step.undo, step.final, step.policy = "", False, "skip", {}
+        steps.append(step)
+    edges = [Edge("maybe", [step.name]) for step in steps if not step.over]
+    result = Step("send", [Edge("needs", [APPROVAL]), *edges], is_result=True, write="blind", retries=0)
+    return Shape(name, [*steps, result], fail_fast=False, timeout=None, approval=rng.choice(["asked"] * 3 + ["silent"]))
 
 
 def _random_edges(earlier, rng, most):

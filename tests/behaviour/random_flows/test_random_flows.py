@@ -7,12 +7,13 @@ import os
 import random
 import time
 from collections import Counter
+from functools import partial
 
 from onward import NOTHING, App
 from tests.behaviour.random_flows.building import build
-from tests.behaviour.random_flows.model import ANSWERED, forecast, status_by_table
-from tests.behaviour.random_flows.shapes import random_script, random_shape, value_of
-from tests.support.journal import entries, switch_on
+from tests.behaviour.random_flows.model import ANSWERED, forecast, moved_past, status_by_table
+from tests.behaviour.random_flows.shapes import APPROVAL, approved_shape, random_script, random_shape, value_of
+from tests.support.journal import entries, switch_on, until
 
 SEED = int(os.environ.get("RANDOM_SEED", 1))
 RUNS_PER_FLOW = 4
@@ -22,7 +23,8 @@ shapes = [
     random_shape(f"f{number}", random.Random(f"{SEED} {number}"))
     for number in range(int(os.environ.get("RANDOM_FLOWS", 100)))
 ]
-flows = {shape.name: build(app, shape) for shape in shapes}
+approved = [approved_shape(f"a{number}", random.Random(f"{SEED} a{number}")) for number in range(len(shapes) // 4)]
+flows = {shape.name: build(app, shape) for shape in shapes + approved}
 
 
 def units_of(report, step):
@@ -60,7 +62,7 @@ def check_table(shape, report, letters, cancelled, written_on_gaps=frozenset()):
         assert "UNDONE" not in statuses
 
 
-def check_forecast(shape, script, report):
+def check_forecast(shape, script, run, report):
     expected = forecast(shape, script)
     assert report.status == expected.status
     if expected.status != "FAILED":
@@ -69,6 +71,23 @@ def check_forecast(shape, script, report):
             step = report.steps[name]
             assert (name, step.status, step.trusted) == (name, end.status, end.trusted)
             assert not step.has_value or (name, step.value) == (name, end.value)
+        for write in entries(run, "applied"):
+            name = write["step"] + ("" if write["key"] is None else f"[{write['key']}]")
+            assert (name, write["read"]) == (name, expected.reads[name]), "a write did not wait for a repair"
+
+
+def check_left_behind(shape, run, report):
+    """No write needs a step that the result went without, and has been made."""
+    late = {step.name for step in shape.steps if not step.over} & {*report.steps[shape.steps[-1].name].unit.late}
+    written = {entry["step"] for entry in entries(run, "applied")}
+    for step in (step for step in shape.steps[:-1] if step.name in written):
+        assert not any(edge.mode == "needs" and edge.sources[0] in late for edge in step.edges), step.name
+
+
+def writes_moved_past(shape, run, report):
+    statuses = {(step.name, key): unit.status for step in shape.steps for key, unit in units_of(report, step).items()}
+    on_gaps = {(name, key) for name, key in standing_writes(run) if not report.steps[name].trusted}
+    return moved_past(shape, statuses, on_gaps - {unit for unit, status in statuses.items() if status not in ANSWERED})
 
 
 def check_writes(shape, run, report, letters):
@@ -124,7 +143,7 @@ def may_stay_short(shape):
 
 
 def test_every_run_ends_as_the_rules_say_and_a_replay_completes_it(cluster):
-    rng, cases, seen, written_on_gaps = random.Random(SEED), [], Counter(), {}
+    rng, cases, seen, written_on_gaps, passed = random.Random(SEED), [], Counter(), {}, {}
     for shape in shapes:
         for step in (step for step in shape.steps if step.policy):
             app.policy.set(f"{shape.name}.{step.name}", **step.policy)
@@ -147,18 +166,53 @@ def test_every_run_ends_as_the_rules_say_and_a_replay_completes_it(cluster):
         seen[report.status] += 1
         check_table(shape, report, letters, cancelled)
         if not cancelled and not shape.races:
-            check_forecast(shape, script, report)
+            check_forecast(shape, script, run, report)
         check_writes(shape, run, report, letters)
         check_undo_order(shape, run)
+        check_left_behind(shape, run, report)
+        passed[run.id] = writes_moved_past(shape, run, report)
         written_on_gaps[run.id] = writes_on_gaps(shape, run, report)
         heal_and_replay(shape, run, report)
 
     def second_life(shape, _script, run, _cancelled, report, letters):
         check_table(shape, report, letters, cancelled=False, written_on_gaps=written_on_gaps[run.id])
         check_writes(shape, run, report, letters)
+        assert not passed[run.id] & standing_writes(run).keys(), "a write was made after the run had moved past it"
         only_old_writes = report.status == "PARTIAL" and set(report.gaps) <= written_on_gaps[run.id]
-        assert may_stay_short(shape) or only_old_writes or report.status.startswith("COMPLETED")
+        assert may_stay_short(shape) or passed[run.id] or only_old_writes or report.status.startswith("COMPLETED")
 
     check_each(first_life)
     check_each(second_life)
     assert len(seen) == 6, seen
+    assert any(passed.values())
+
+
+def test_a_write_is_made_only_on_the_values_that_were_approved(cluster):
+    rng, asked = random.Random(SEED), Counter()
+    cases = []
+    for shape in approved:
+        for script in [random_script(shape, rng) for _ in range(RUNS_PER_FLOW)]:
+            script = {name: act for name, act in script.items() if act not in ("lost", "unsent")}
+            cases.append((shape, flows[shape.name].submit(script | {"send": "final"})))
+
+    def shown(shape, report):
+        steps = [report.steps[edge.sources[0]] for edge in shape.steps[-1].edges[1:]]
+        return [step.value if step.has_value else None for step in steps]
+
+    def approve_until_settled(shape, run):
+        report = run.report()
+        if shape.approval == "asked" and report.steps[APPROVAL].waiting:
+            asked[run.id] += run.signal(APPROVAL, [repr(shown(shape, report))])
+        return report.settled
+
+    for shape, run in cases:
+        until(partial(approve_until_settled, shape, run), 60)
+        switch_on(run, "healed")
+        run.replay()
+    for shape, run in cases:
+        until(partial(approve_until_settled, shape, run), 60)
+        (write,) = entries(run, "applied")
+        approval, *read = write["read"]
+        assert read == shown(shape, run.report()), shape
+        assert approval == [repr(read) if shape.approval == "asked" else "silence"], shape
+    assert set(asked.values()) == {1, 2}

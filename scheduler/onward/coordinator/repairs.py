@@ -1,0 +1,108 @@
+"""The values that a repair may yet change, and running again what was made from drafts."""
+
+from collections.abc import Set
+
+from onward.coordinator.admission import is_stale
+from onward.coordinator.decision import Decision
+from onward.coordinator.resetting import reset, with_downstream
+from onward.coordinator.standing import kept_after_repair
+from onward.coordinator.state import Phase, Unit
+from onward.flows.plan import StepPlan
+from onward.flows.statuses import StepStatus
+
+
+def provisional(decision: Decision) -> set[str]:
+    """The steps that are being repaired or have read a value that was, and all that is made from them."""
+    found: set[str] = set()
+    if not may_have_drafts(decision):
+        return found
+    kept = kept_after_repair(decision.plan, decision.run)
+    for step in decision.plan.steps:
+        unit, tally = decision.unit(step), decision.tally(step)
+        repairing = unit.status is StepStatus.COMPENSATING
+        # An open map gets its new version only when it ends.
+        repairs_items = unit.phase is Phase.OPEN and not unit.closed and (tally.repairing or tally.repaired)
+        # A write that was stopped while it waited must not let the writes below it go ahead.
+        inherits = step.name not in kept or unit.status is StepStatus.CANCELLED
+        outdated = step.name not in kept and _is_outdated(decision, step)
+        if repairing or repairs_items or outdated or (inherits and not found.isdisjoint(step.sources)):
+            found.add(step.name)
+    return found
+
+
+def may_have_drafts(decision: Decision) -> bool:
+    """A cheap test that spares most runs the search."""
+    units = decision.run.units.values()
+    return decision.head.provisional or any(
+        unit.version > 1 or unit.status is StepStatus.COMPENSATING for unit in units
+    )
+
+
+def waits_for_repair(decision: Decision, step: StepPlan, unsettled: Set[str]) -> list[str]:
+    """The inputs that hold the step back because they may change. A missed deadline ends the wait."""
+    if not unsettled or step.name not in decision.plan.final_readers:
+        return []
+    return [name for name in step.sources if name in unsettled and name not in decision.unit(step).late]
+
+
+def held_steps(decision: Decision, unsettled: Set[str]) -> list[StepPlan]:
+    """The steps that cannot start before a repair has reached them."""
+    idle = (step for step in decision.plan.steps if not decision.unit(step).closed and not decision.unit(step).phase)
+    return [step for step in idle if waits_for_repair(decision, step, unsettled)]
+
+
+def update_flag(decision: Decision) -> None:
+    """Tell the ledger whether it may start writes by itself."""
+    units = decision.run.units
+    # What a step has read is known only when its attempt ends.
+    may_hold_draft = decision.head.provisional and any(
+        units[name].version > 1 for step in decision.plan.steps if units[step.name].phase for name in step.sources
+    )
+    decision.head.provisional = may_hold_draft or bool(provisional(decision))
+
+
+def rerun_outdated(decision: Decision) -> bool:
+    """Run again what read a draft that was repaired, or left a conflict that was ruled on.
+
+    That is done once all is quiet, or for a step that waits for it, once nothing reads the old values.
+    """
+    plan, run = decision.plan, decision.run
+    is_quiet = not any(_is_busy(decision, step) for step in plan.steps)
+    outdated = {dispute.step for dispute in run.disputes.values() if dispute.ruled and is_quiet}
+    unsettled = provisional(decision)
+    if is_quiet and all(unit.closed for unit in run.units.values()):
+        wanted = unsettled
+    else:
+        wanted = unsettled & plan.ancestors(step.name for step in held_steps(decision, unsettled))
+    if not outdated and not wanted:
+        return False
+    outdated.update(name for name in wanted if _is_outdated(decision, plan.by_name[name]))
+    steps = with_downstream(plan, outdated, kept_after_repair(plan, run))
+    readers = [*steps, *(consumer for step in steps for consumer in plan.consumers[step.name])]
+    if not is_quiet and (any(_is_busy(decision, step) for step in readers) or _is_streaming(decision)):
+        return False
+    reset(decision, [step for step in steps if decision.unit(step).closed], keep_values=True)
+    return bool(steps)
+
+
+def _is_outdated(decision: Decision, step: StepPlan) -> bool:
+    unit = decision.unit(step)
+    has_read = (unit.closed and unit.status is not StepStatus.CANCELLED) or unit.phase is Phase.OPEN
+    return has_read and not step.is_signal and is_stale(unit, decision.inputs(step))
+
+
+def _is_busy(decision: Decision, step: StepPlan) -> bool:
+    unit = decision.unit(step)
+    waits_for_person = unit.phase is Phase.PARKED and not unit.children
+    return bool(unit.phase and not waits_for_person) or bool(decision.tally(step).busy)
+
+
+def _is_streaming(decision: Decision) -> bool:
+    """Whether a map still hands its items on one by one. A reset would end that for the whole run."""
+    units = decision.run.units
+    followed = (units[step.upstream] for step in decision.plan.steps if step.upstream and units[step.name].phase)
+    return not decision.head.barrier and any(map(_has_items_to_come, followed))
+
+
+def _has_items_to_come(unit: Unit) -> bool:
+    return not unit.closed or unit.status is StepStatus.COMPENSATING

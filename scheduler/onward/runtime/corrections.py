@@ -1,0 +1,59 @@
+"""A replay's corrected input is checked by the flow's own type before anything of the run changes.
+
+A caller that lacks the code stores its replay as a proposal, which the first worker to see it applies or refuses.
+"""
+
+from onward.coordinator import interventions
+from onward.coordinator.decision import Decision
+from onward.coordinator.state import Proposal
+from onward.flows.errors import OnwardError, UnavailableError
+from onward.flows.flow import Graph
+from onward.flows.plan import Plan
+from onward.flows.statuses import RunStatus
+from onward.runtime.host import Host
+
+_PROPOSED = "v:input:proposed"
+
+
+def code_for(host: Host, plan: Plan) -> Graph | None:
+    """The flow's code, if this process has it with the plan's type of input."""
+    graph = host.catalog.graphs.get(plan.name)
+    return graph if graph and graph.compile().input_type == plan.input_type else None
+
+
+def propose(decision: Decision, wish: interventions.Replay) -> str:
+    """Store the replay for a worker, and give the proposal's id. The run's steps and letters stay as they are."""
+    head = decision.head
+    assert wish.input is not None
+    resolved = {name: (value or b"").decode() for name, value in wish.resolved.items()}
+    head.proposal = Proposal(decision.id, wish.by, wish.from_step or "", resolved, head.cancelled)
+    head.status, head.ended, head.settled, head.cancelled = RunStatus.PENDING, False, False, False
+    decision.fields[_PROPOSED] = wish.input
+    decision.note("proposed a new input", wish.by)
+    decision.wake(decision.run.now)
+    return decision.id
+
+
+def judge(host: Host, decision: Decision, plan: Plan) -> None:
+    """Apply or refuse the run's proposal, if this process has the code to tell."""
+    head, graph = decision.head, code_for(host, plan)
+    proposal = head.proposal
+    if proposal is None or graph is None or head.cancelled:
+        return
+    head.proposal, head.ended, head.settled, head.cancelled = None, True, True, proposal.cancelled
+    resolved = {name: text.encode() or None for name, text in proposal.resolved.items()}
+    try:
+        data = graph.input_codec.normalise(decision.read(_PROPOSED))
+        wish = interventions.Replay(plan, proposal.from_step or None, data, resolved, proposal.by)
+        interventions.replay(decision.trial(), wish)
+    except UnavailableError:
+        raise
+    except OnwardError as error:
+        decision.note(f"refused {error}"[:1000], "a worker", id=refusal_id(proposal.id))
+    else:
+        interventions.replay(decision, wish)
+
+
+def refusal_id(proposal_id: str) -> str:
+    """The id of the note that says why a proposal was refused."""
+    return f"{proposal_id} refused"
