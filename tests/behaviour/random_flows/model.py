@@ -23,6 +23,11 @@ class End:
     trusted: bool = False
     items: "list[End] | None" = None
     enough: bool = True
+    doubted: bool = False  # not taken, on the word of something untrusted
+
+    @property
+    def keeps_trust(self):
+        return self.trusted or (self.status == "NOT_TAKEN" and not self.doubted)
 
 
 @dataclass
@@ -127,11 +132,12 @@ class _Model:
         if listed and listed.items is None:
             lacks.append(self.lack(step, listed))
         if "NOT_TAKEN" in lacks or ("BLOCKED" not in asked and f"{step.name}.when" in self.script):
-            return End("NOT_TAKEN")
+            asks_in_doubt = any(not self.ends[name].keeps_trust for edge in step.when or () for name in edge.sources)
+            return End("NOT_TAKEN", doubted=asks_in_doubt or any(self.ends[name].doubted for name in step.sources))
         if "BLOCKED" in lacks:
             return self.give_up(step, "BLOCKED")
         inputs = [self.ends[name] for edge in step.all_edges for name in edge.sources]
-        trusted = all(end.trusted or end.status == "NOT_TAKEN" for end in inputs)
+        trusted = all(end.keeps_trust for end in inputs)
         read = [self.argument(edge) for edge in step.edges]
         return self.map_end(step, listed, read, trusted) if listed else self.climb(step, "", read, trusted)
 

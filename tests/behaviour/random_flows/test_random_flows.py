@@ -12,7 +12,7 @@ from functools import partial
 from onward import NOTHING, App
 from tests.behaviour.random_flows.building import build
 from tests.behaviour.random_flows.model import ANSWERED, forecast, moved_past, status_by_table
-from tests.behaviour.random_flows.shapes import APPROVAL, approved_shape, random_script, random_shape, value_of
+from tests.behaviour.random_flows.shapes import APPROVAL, ITEMS, approved_shape, random_script, random_shape, value_of
 from tests.support.journal import entries, switch_on, until
 
 SEED = int(os.environ.get("RANDOM_SEED", 1))
@@ -55,9 +55,11 @@ def check_table(shape, report, letters, cancelled, written_on_gaps=frozenset()):
     elif "FAILED_FINAL" in {step.status for step in steps} or report.blockers:
         assert (report.status, bool(report.blockers), bool(letters)) == ("FAILED", True, True)
     else:
-        lacking = statuses & {"SKIPPED", "BLOCKED", "CANCELLED"}
+        units = {step.name: [report.steps[step.name], *units_of(report, step).values()] for step in shape.steps}
+        lacking = {name for name in units for unit in units[name] if unit.status in ("SKIPPED", "BLOCKED", "CANCELLED")}
         assert report.status == status_by_table(statuses, report.gaps)
-        assert bool(lacking) == bool(set(report.gaps) - written_on_gaps) or (shape.races and not lacking)
+        assert lacking <= set(report.gaps)
+        assert lacking or shape.races or set(report.gaps) <= written_on_gaps
         assert report.has_value or report.steps[shape.steps[-1].name].status == "NOT_TAKEN"
         assert "UNDONE" not in statuses
 
@@ -85,9 +87,17 @@ def check_left_behind(shape, run, report):
 
 
 def writes_moved_past(shape, run, report):
-    statuses = {(step.name, key): unit.status for step in shape.steps for key, unit in units_of(report, step).items()}
-    on_gaps = {(name, key) for name, key in standing_writes(run) if not report.steps[name].trusted}
-    return moved_past(shape, statuses, on_gaps - {unit for unit, status in statuses.items() if status not in ANSWERED})
+    units = {(step.name, key): unit for step in shape.steps for key, unit in units_of(report, step).items()}
+    # A blind write is resolved truthfully. Any other may stand, for all that the replay knows.
+    blind = {step.name for step in shape.steps if step.write == "blind"}
+    on_gaps = {(name, key) for (name, key), unit in units.items() if is_uncertain(unit) and name not in blind}
+    on_gaps |= {(name, key) for name, key in standing_writes(run) if not report.steps[name].trusted}
+    statuses = {name: unit.status for name, unit in units.items()}
+    for step in (step for step in shape.steps if step.over and not units_of(report, step)):
+        statuses |= {(step.name, int(key)): report.steps[step.name].status for key in ITEMS}
+    # What blocks a failed run is no gap that the run has gone on with.
+    aborted = {step.name for step in report.steps.values() if step.unit.aborted}
+    return {(name, key) for name, key in moved_past(shape, statuses, on_gaps) if name not in aborted}
 
 
 def check_writes(shape, run, report, letters):
@@ -121,11 +131,13 @@ def heal_and_replay(shape, run, report):
 
 
 def writes_on_gaps(shape, run, report):
-    """The writes that stand although something above them had a gap. A replay does not repeat them."""
+    """The writes that stand although something above them had a gap, or for items was untrusted."""
+    standing = {name for name, _ in standing_writes(run)}
     return {
         step.name
         for step in shape.steps
-        if standing_writes(run)[step.name, None] and shape.above(step).intersection(report.gaps)
+        if step.name in standing
+        and (shape.above(step).intersection(report.gaps) or (step.over and not report.steps[step.name].trusted))
     }
 
 
