@@ -45,7 +45,7 @@ def test_new_input_waits_for_a_new_worker_unless_the_old_one_loses_nothing(own_c
     assert "Traceback" not in old_worker.log
 
 
-def test_queued_work_and_stored_values_go_on_under_wider_types(own_cluster, releases):
+def test_queued_work_and_stored_values_go_on_under_wider_types(own_cluster, releases, pool):
     old, new = releases
     old_worker = own_cluster.start_worker(1, "early")
     counted, secret, judged, made = (
