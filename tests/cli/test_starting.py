@@ -13,7 +13,7 @@ import pytest
 from onward.cli import loading, main
 from onward.cli.exits import Exit
 from onward.ledger.server import free_port
-from onward.ledger.settings import Settings
+from onward.ledger.settings import Settings, read_settings
 from tests.cli.shop import TARGET
 from tests.support.cluster import ROOT
 
@@ -211,3 +211,24 @@ def test_graph_needs_no_redis(bare):
         "  end\n"
     )
     assert "the nearest is 'quote'" in bare("-A", TARGET, "graph", "qoute", code=Exit.NOT_FOUND).error
+
+
+def test_a_flow_that_cannot_load_stops_only_the_commands_that_need_it(onward, module):
+    module(JOB.format(name="app") + "app.flow('broken', input=int, output=int)\n")
+    run_id = onward("-A", "mine", "submit", "double", 2).out.strip()
+    assert run_id in onward("-A", "mine", "runs", "list").out
+    assert "double" in onward("-A", "mine", "graph", "double").out
+    for args in ("submit broken 1", "graph", "doctor", "worker"):
+        assert "'broken' has no result step" in onward("-A", "mine", *args.split(), code=Exit.SETUP).error
+
+
+def test_a_misspelt_variable_is_named_once_with_the_nearest(bare, monkeypatch, caplog):
+    Path(".env").write_text("ONWARD_DRIAN=1\nONWARD_DRAIN=2\nOTHER=3\n")
+    for name in ("KEEP_COMPLETE", "EXAMPLE_DIR", "REDIS_PORT_6379_TCP", "SERVICE_HOST"):
+        monkeypatch.setenv(f"ONWARD_{name}", "hunter2")
+    assert read_settings().drain == read_settings().drain == 2
+    assert [re.findall(r"ONWARD_(\w+)", message) for message in caplog.messages] == [
+        ["KEEP_COMPLETE", "KEEP_COMPLETED"],
+        ["DRIAN", "DRAIN"],
+    ]
+    assert "hunter2" not in caplog.text

@@ -528,3 +528,12 @@ class TestOnWorkers:
     def test_submit_many_takes_many_and_a_function(self, inputs, key, said):
         with pytest.raises(InputError, match=said):
             live.submit_many(inputs, key=key)
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [("queues", "mail"), ("queues", []), ("processes", 0), ("processes", "2"), ("pool", "solo"), ("log_level", "loud")],
+)
+def test_serve_refuses_a_wrong_argument_before_it_connects(option, value):
+    with pytest.raises(DefinitionError, match=f"^{option} is "):
+        App("unserved", url="redis://127.0.0.1:1/0").serve(**{option: value})

@@ -97,6 +97,10 @@ def test_tls_checks_the_certificate(tmp_path):
         "sentinel://:hunter2@host",
         "rediss://:hunter2@host?ssl_cert_reqs=perhaps",
         "redis://:hunter2@host?timeout=1",
+        "redis://:hunter2@host?ssl_cert_reqs=required",
+        "sentinel://:hunter2@host/main?ssl_ca_certs=ca.pem",
+        "unix:///redis.sock?password=hunter2&ssl_certfile=me.pem",
+        "redis://host?sentinel_password=hunter2",
     ],
 )
 def test_a_bad_url_is_refused_without_being_repeated(url):

@@ -252,3 +252,22 @@ def test_a_valid_value_is_made_up(annotation):
     codec = Codec(annotation, "a value")
     data = sample(codec, "give one")
     assert codec.encode(codec.decode(data)) == data
+
+
+patient = app.flow("patient", input=int, output=int)
+
+
+@patient.step(timeout=None)
+def bounded_by_its_reader() -> int:
+    return 1
+
+
+@patient.result(timeout=None, deadline=5)
+def unbounded(found: Outcome[int] = maybe(bounded_by_its_reader)) -> int:
+    return 1
+
+
+def test_a_step_without_a_limit_times_out_only_where_another_clock_ends_it():
+    cases = check(app, patient, 1).cases
+    assert [case.step for case in cases if case.fault == "times out"] == ["bounded_by_its_reader"]
+    assert not any(case.problems for case in cases)

@@ -22,7 +22,7 @@ def doctor(strict: bool, as_json: bool) -> None:
 
     Exits with 1 if it finds an error.
     """
-    findings = checks.diagnose(Target.given().app())
+    findings = checks.diagnose(Target.given().app(whole=True))
     if as_json:
         output.print_json(findings)
     else:

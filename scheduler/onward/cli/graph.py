@@ -15,14 +15,15 @@ from onward.flows.plan import RUN, EdgePlan, Mode, Plan, StepPlan
 def graph(flows: tuple[str, ...]) -> None:
     """Draw flows as one Mermaid chart: those that are named, or all. With the app's code it needs no Redis."""
     app = Target.given().known_app()
-    plans = {name: flow.plan for name, flow in app.host.catalog.graphs.items()} or app.plans()
+    known = app.host.catalog.graphs or app.plans()
     for name in flows:
-        if name not in plans:
-            raise NotFoundError(f"app {app.name!r} has no flow or job {name!r}{nearest(name, plans)}")
+        if name not in known:
+            raise NotFoundError(f"app {app.name!r} has no flow or job {name!r}{nearest(name, known)}")
+    plans = [app.plan(name) for name in dict.fromkeys(flows or known)]
     click.echo("flowchart LR")
-    for number, name in enumerate(dict.fromkeys(flows or plans)):
-        click.echo(f'  subgraph f{number}["{name}"]')
-        click.echo("\n".join(f"    {line}" for line in _chart(plans[name], f"f{number}")))
+    for number, plan in enumerate(plans):
+        click.echo(f'  subgraph f{number}["{plan.name}"]')
+        click.echo("\n".join(f"    {line}" for line in _chart(plan, f"f{number}")))
         click.echo("  end")
 
 

@@ -43,22 +43,25 @@ class Target:
         settings = read_settings()
         return cls(settings.app, settings.name)
 
-    def code(self) -> App:
-        """The app with its flows imported and checked."""
+    def code(self, *, whole: bool = True) -> App:
+        """The app with its flows imported. Unless the `whole` is checked, one that cannot load raises when used."""
         if not self.path:
             lack = "this command needs the app's code" if self.name else "no app is named"
             raise Stop(Exit.SETUP, f"{lack}: give -A MODULE:APP or set ONWARD_APP, {_FORM}")
         app = _import_app(self.path)
         with _importing(app.host.catalog.include, f"the app {app.name!r} includes"):
-            app.load()
+            if whole:
+                app.load()
+            else:
+                app.host.catalog.sound_plans()
         if self.name not in (None, app.name):
             raise Stop(Exit.SETUP, f"{self.path} is the app {app.name!r}, not {self.name!r}; give only -A or --name")
         return app
 
-    def app(self) -> App:
+    def app(self, *, whole: bool = False) -> App:
         """The app with its code if that is named, else one that knows only what workers have registered."""
         if self.path:
-            return self.code()
+            return self.code(whole=whole)
         if self.name:
             return App(self.name)
         raise Stop(Exit.SETUP, f"no app is named: give -A MODULE:APP (ONWARD_APP), {_FORM}, or --name (ONWARD_NAME)")

@@ -21,7 +21,8 @@ from onward.flows.catalog import Catalog
 from onward.flows.context import Context
 from onward.flows.errors import ConfigError, DefinitionError, NotFoundError
 from onward.flows.flow import Flow, Graph, JobDecorator, make_job
-from onward.flows.names import Duration, checked_name, nearest
+from onward.flows.names import Duration, nearest
+from onward.flows.options import check_worker
 from onward.flows.plan import Plan
 from onward.flows.policy import FlowOptions, Retry, StepOptions
 from onward.flows.statuses import Kind
@@ -241,8 +242,7 @@ class App:
         from onward.runtime.quota import Quota
         from onward.runtime.worker import Worker
 
-        for queue in queues or ():
-            checked_name(queue, "a queue")
+        check_worker(queues, processes, pool, log_level)
         quota = Quota.checked(max_steps, max_memory)
         self.host.catalog.import_modules()
         self.schedules.read_file()

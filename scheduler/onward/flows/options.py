@@ -1,8 +1,11 @@
-"""Options that a step accepts by name, and that would do nothing on its kind of step."""
+"""Options that a step or a worker accepts by name, and that would not do what they say."""
 
+import logging
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from onward.flows.errors import DefinitionError
+from onward.flows.names import checked_name, whole
 from onward.flows.plan import RECONCILE, RUN, StepPlan
 from onward.flows.timing import NO_LIMIT
 
@@ -55,3 +58,18 @@ def check_step(node: "Node", step: StepPlan) -> None:
         raise DefinitionError(
             f"{node.label}: idempotent=True is for a write; add effect=True, or leave it out if the step only reads"
         )
+
+
+def check_worker(queues: object, processes: object, pool: object, log_level: object) -> None:
+    """Refuse arguments of `App.serve` that would start another worker than was asked for."""
+    if queues is not None:
+        if isinstance(queues, str) or not isinstance(queues, Collection) or not queues:
+            raise DefinitionError(f"queues is {queues!r}: give a list of names, as in ['default'], or None for all")
+        for queue in queues:
+            checked_name(queue, "a queue")
+    if processes is not None:
+        whole(processes, "processes", least=1)
+    if pool not in ("prefork", "async"):
+        raise DefinitionError(f"pool is {pool!r}: give 'prefork' or 'async'")
+    if not isinstance(log_level, int) and str(log_level).upper() not in logging.getLevelNamesMapping():
+        raise DefinitionError(f"log_level is {log_level!r}: give DEBUG, INFO, WARNING, ERROR or CRITICAL")

@@ -117,6 +117,13 @@ def _parse(url: str) -> Address:
         if "@" in parts.query:
             raise ValueError  # the name may be part of a password with a "?" in it
         raise ConfigError(f"the Redis URL has the unknown option {name!r}{nearest(name, _OPTIONS)}")
+    if parts.scheme in ("redis", "sentinel", "unix") and (lost := sorted(query.keys() & _TLS_OPTIONS)):
+        raise ConfigError(
+            f"the Redis URL has {lost[0]}, but {parts.scheme}:// is not encrypted; "
+            "write rediss:// or sentinels:// for TLS, or leave the option out"
+        )
+    if "sentinel_password" in query and parts.scheme in ("redis", "rediss", "unix"):
+        raise ConfigError("the Redis URL has sentinel_password, which is for sentinel:// and sentinels:// alone")
     common: dict[str, Any] = {
         "username": unquote(user) or query.get("username"),
         "password": unquote(password) or query.get("password"),

@@ -1,15 +1,23 @@
 """Settings from the environment and from `.env`."""
 
+import logging
 import os
+import re
+from functools import cache
 from pathlib import Path
 
 from pydantic import Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, DotEnvSettingsSource, SettingsConfigDict
 
 from onward.flows.errors import ConfigError
+from onward.flows.names import nearest
 
 DEV_FOLDER = ".onward"
 DEV_URL_FILE = "url"
+# The example flows' variables, and those that Kubernetes sets for a service whose name begins with "onward".
+_OF_OTHERS = re.compile(r"^ONWARD_EXAMPLE_|_SERVICE_HOST$|_PORT(_|$)")
+
+logger = logging.getLogger("onward")
 
 
 class Settings(BaseSettings):
@@ -37,12 +45,23 @@ class Settings(BaseSettings):
 def read_settings() -> Settings:
     """The settings as they are now. Raises `ConfigError` with the variable's name."""
     try:
+        for name in map(str.upper, (*os.environ, *DotEnvSettingsSource(Settings).env_vars)):
+            if name.startswith("ONWARD_"):
+                _warn_if_unknown(name)
         return Settings()
     except ValidationError as error:
         first = error.errors()[0]
         raise ConfigError(f"ONWARD_{str(first['loc'][0]).upper()}: {first['msg']}") from None
     except UnicodeError:
         raise ConfigError(".env is not UTF-8 text; save it as UTF-8") from None
+
+
+@cache
+def _warn_if_unknown(name: str) -> None:
+    """Once, and no error: the variable may be meant for another release that shares the environment."""
+    known = [f"ONWARD_{field.upper()}" for field in (*Settings.model_fields, "redis_server")]
+    if name not in known and not _OF_OTHERS.search(name):
+        logger.warning("%s is no setting of Onward's, and is ignored%s", name, nearest(name, known))
 
 
 def find_url(settings: Settings) -> str:

@@ -18,6 +18,7 @@ from onward.flows.plan import FALLBACK, RUN, StepPlan
 from onward.flows.secrets import mask
 from onward.flows.statuses import StepStatus
 from onward.flows.submitting import NO_OPTIONS, Submittable
+from onward.flows.timing import NO_LIMIT
 from onward.ledger import runs
 from onward.testing.driver import Driver
 from onward.testing.kit import Kit, Which
@@ -76,6 +77,8 @@ def check(
         for step in healthy.steps.values():
             for fault in _faults_of(step):
                 report, problems = run(fault)
+                if fault.hangs and not report.settled and _has_no_limit(step.plan):
+                    continue  # nothing was declared that would end the wait, so there is no such case
                 cases.append(_case(graph, fault, report, [problem for problem in problems if problem not in known]))
     return Matrix(graph.name, cases, list(stand_ins.used))
 
@@ -93,6 +96,10 @@ def _faults_of(step: StepReport) -> Iterator[_Fault]:
     for count, role in enumerate(fallbacks, 1):
         roles = fallbacks[:count] if step.plan.is_signal else (RUN, *fallbacks[:count])
         yield _Fault(name, f"fails, {step.plan.handlers[role].name} too", roles)
+
+
+def _has_no_limit(step: StepPlan) -> bool:
+    return step.handlers[RUN].timeout == NO_LIMIT
 
 
 def _force(kit: Kit, graph: Graph, fault: _Fault) -> None:
