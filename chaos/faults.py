@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 import psutil
 
-from onward.ledger.fleet import Lane
+from onward.ledger.queues import message_lists
 from tests.support.cluster import Cluster, Worker
 
 PROCESSES = 2
@@ -141,7 +141,7 @@ class Saboteur:
 
     def _on_queues(self, what: str, script: str) -> None:
         """Run a script on each queue's list, and count the items that it takes or adds."""
-        queues = [Lane(queue, "normal", 0, 0).kombu_list(self._cluster.app.name) for queue in QUEUES]
+        queues = [key for queue in QUEUES for key in message_lists(self._cluster.app.name, queue)]
         counting = (
             "local count = 0 for _, list in ipairs(KEYS) do local before = redis.call('LLEN', list) "
             f"{script} count = count + math.abs(redis.call('LLEN', list) - before) end return count"
@@ -153,7 +153,7 @@ class Saboteur:
         self.touched[what] += count
 
     def _delete_messages(self) -> None:
-        self._on_queues("messages deleted", "redis.call('LTRIM', list, 5, -6)")
+        self._on_queues("messages deleted", "redis.call('DEL', list)")
 
     def _double_messages(self) -> None:
         script = "for _, item in ipairs(redis.call('LRANGE', list, 0, 50)) do redis.call('RPUSH', list, item) end"

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from onward import App, NotFoundError
-from onward.ledger import holds
+from onward.ledger import workers
 from onward.ledger.address import parse_url
 from onward.ledger.ledger import Ledger
 from onward.ledger.server import PrivateRedis, free_port
@@ -47,8 +47,8 @@ class Site:
     def sweep(self, **span):
         """Let time pass with no worker, then have three sweep. Gives the number of runs that there are."""
         self.go_on(**span)
-        for worker in "abc":
-            holds.beat(self.ledger, worker, since=0, room=0)
+        for _ in range(3):
+            workers.heartbeat(self.ledger, since=0, room=0)
             self.app.schedules.tend()
         return len(self.ledger.ask("KEYS", "run:*"))
 
@@ -93,7 +93,7 @@ def test_missed_ticks_can_be_skipped(site, minutely):
 def test_a_worker_that_dies_between_a_tick_and_its_chore_loses_nothing(site):
     site.deploy(one={"cron": "* * * * *"})
     site.go_on(seconds=50)
-    holds.beat(site.ledger, "doomed", since=0, room=0)
+    workers.heartbeat(site.ledger, since=0, room=0)
     assert site.schedule.next_at == site.now + timedelta(minutes=1)
     assert site.sweep(hours=1) == 2
 
@@ -158,12 +158,13 @@ def test_a_removed_schedule_leaves_nothing(site, minutely, caplog):
     assert site.sweep(hours=1) == 0
 
 
-def test_the_chore_asks_nothing_without_a_cron_schedule(site):
-    site.deploy()
-    site.sweep()
-    site.ledger.link.call(("CONFIG", "RESETSTAT"))
+def test_the_heartbeat_asks_for_the_chore_only_while_a_schedule_lacks_its_next_tick(site):
+    site.deploy(one={"cron": "* * * * *"})
+    assert not workers.heartbeat(site.ledger, since=0, room=0).has_chores
+    site.go_on(seconds=50)
+    assert workers.heartbeat(site.ledger, since=0, room=0).has_chores
     site.app.schedules.tend()
-    assert site.ledger.link.call(("INFO", "commandstats")).count(b"cmdstat_") == 1  # the reset itself
+    assert not workers.heartbeat(site.ledger, since=0, room=0).has_chores
 
 
 @pytest.mark.parametrize("action", ["get", "pause", "resume", "trigger"])

@@ -2,13 +2,11 @@
 
 import contextlib
 import functools
-import inspect
 import os
 import time
 
 from onward import App, GapError, Outcome, maybe, needs
-from onward.ledger import holds, runs
-from onward.runtime import chords, worker
+from onward.ledger import attempts, runs
 from tests.faults.flows import die
 from tests.support.journal import folder, record
 
@@ -82,25 +80,17 @@ def _trap(owner, name, point, applies=lambda *args, **options: True):
     setattr(owner, name, trapped)
 
 
-_EXCHANGE = inspect.signature(holds.exchange)
-
-
-def _exchange_argument(name, args, options):
-    return _EXCHANGE.bind(*args, **options).arguments.get(name)
-
-
 def _settles(step):
-    return lambda *args, **options: f"|{step}" in repr(_exchange_argument("settlements", args, options))
+    return lambda ledger, profile, session, sequence, settlements, *_: f"|{step}" in repr(settlements)
 
 
 def with_traps():
     """Only in a worker: the test's own process must not be wrapped."""
-    _trap(holds, "exchange", "claim", lambda *args, **options: bool(_exchange_argument("messages", args, options)))
+    _trap(attempts, "complete_and_claim", "claim", lambda *args: args[-2] and not args[-1])
+    _trap(attempts, "complete_and_claim", "body", lambda *args: args[-1])
     for step in ("top", "left", "join"):
-        _trap(holds, "exchange", f"settling {step}", _settles(step))
-    _trap(worker, "publish_chord", "publish")
-    _trap(chords.LedgerBackend, "on_chord_part_return", "body", lambda self, request, state, result, **_: bool(result))
+        _trap(attempts, "complete_and_claim", f"settling {step}", _settles(step))
     main_process = os.getpid()  # its sweep decides too, and its death would leave no worker
     _trap(runs, "commit", "decision", lambda *args, **options: os.getpid() != main_process)
-    _trap(holds, "recover", "recovery")
+    _trap(attempts, "settle", "recovery")
     return app

@@ -3,8 +3,8 @@
 import signal
 import time
 
-from onward.runtime import keeper
+from onward.runtime import main_process
 from tests.faults.flows import app  # noqa: F401
 
-keeper.CONSUMER_SILENCE = 2.0
+main_process.CONSUMER_SILENCE = 2.0
 signal.signal(signal.SIGWINCH, lambda *_: time.sleep(600))

@@ -14,7 +14,7 @@ app = App("large")
 @signals.task_received.connect
 def note_size(request, **_):
     with (folder() / "message sizes").open("a") as file:
-        print(len(json.dumps(request.message.serializable())), file=file)
+        print(len(json.dumps(request.message.serializable(), default=bytes.decode)), file=file)
 
 
 def make_chain(length):

@@ -6,21 +6,20 @@ import json
 import billiard.pool
 import kombu
 import pytest
-from celery import Celery, current_app
+from celery import Celery, chord, current_app
 from celery.app import trace
 from celery.backends.redis import RedisBackend
-from celery.canvas import _chord, group
 from celery.concurrency import asynpool, prefork
-from celery.worker import state
 from celery.worker.request import Request
 from kombu.transport import redis as redis_transport
 
-from onward.ledger.fleet import KOMBU_PRIORITY, Lane, celery_queue
+from onward.ledger.messages import JOIN_TASK, KOMBU_LEVELS, KOMBU_LIST_SUFFIXES, WORK_TASK, celery_queue
 from onward.runtime.celery_app import declare_queue
 from onward.runtime.transport import Connection
 from onward.runtime.worker import EXIT_MESSAGE
 from tests.faults import flows
 from tests.faults.flows import TARGET, app  # noqa: F401
+from tests.support.journal import until
 
 Channel, Transport = redis_transport.Channel, redis_transport.Transport
 
@@ -37,9 +36,6 @@ Channel, Transport = redis_transport.Channel, redis_transport.Transport
         (Transport, "_deliver", "self message queue", Channel._brpop_read),
         (asynpool.AsynPool, "_create_worker_process", "self i", billiard.pool.Pool._repopulate_pool),
         (RedisBackend, "_get_pool", "self params", RedisBackend._create_client),
-        (RedisBackend, "apply_chord", "self header_result_args body kwargs", _chord.run),
-        (RedisBackend, "on_task_call", "self producer task_id", Celery.send_task),
-        (RedisBackend, "set_chord_size", "self group_id chord_size", group._apply_tasks),
         (RedisBackend, "on_chord_part_return", "self request state result propagate kwargs", RedisBackend.mark_as_done),
         (Request, "on_failure", "self exc_info send_failed_event return_ok", Request.execute_using_pool),
     ],
@@ -70,32 +66,43 @@ def test_the_pool_is_made_from_its_class_attribute_and_reports_exits_in_the_know
     assert isinstance(current_app._get_current_object(), Celery)
 
 
-def test_the_workers_state_lists_a_request_from_its_receipt_until_it_is_ready():
-    request = type("Received", (), {"id": "some id"})()
-    state.task_reserved(request)
-    assert "some id" in state.requests
-    state.task_ready(request)
-    assert "some id" not in state.requests
-
-
 @pytest.fixture
 def channel(own_cluster):
-    options = {"ack_emulation": False, "priority_steps": sorted(KOMBU_PRIORITY.values())}
+    options = {"ack_emulation": False, "priority_steps": sorted(KOMBU_LIST_SUFFIXES)}
     with Connection(own_cluster.url, transport_options=options) as connection:
         yield connection.default_channel
 
 
-@pytest.mark.parametrize("priority", KOMBU_PRIORITY)
-def test_the_ledger_pushes_what_kombu_reads_and_knows_where_kombu_pushes(own_cluster, channel, priority):
+@pytest.mark.parametrize("level", KOMBU_LIST_SUFFIXES)
+def test_the_ledger_knows_where_kombu_pushes(own_cluster, channel, level):
     name = celery_queue(app.name, "default")
-    flows.echo.options(priority=priority).submit("x")
-    message = channel.basic_get(name)
-    assert (message.headers["task"], message.decode()) == ("onward.work", [[], {}, {}])
-    assert channel.unacknowledged() == [message.headers["id"]]
+    kombu.Producer(channel).publish("theirs", routing_key=name, priority=level)
+    (stored,) = own_cluster.redis.lrange(name + KOMBU_LIST_SUFFIXES[level], 0, -1)
+    assert json.loads(stored)["properties"]["priority"] == level
 
-    kombu.Producer(channel).publish("theirs", routing_key=name, priority=KOMBU_PRIORITY[priority])
-    (stored,) = own_cluster.redis.lrange(Lane("default", priority, 0, 0).kombu_list(app.name), 0, -1)
-    assert json.loads(stored)["properties"]["priority"] == KOMBU_PRIORITY[priority]
+
+def test_the_ledgers_chord_is_what_celerys_canvas_publishes(own_cluster, channel):
+    own_cluster.start_worker(1, "default")
+    flows.fan.submit(1)
+    name = celery_queue(app.name, "a")
+    until(lambda: own_cluster.redis.llen(name + KOMBU_LIST_SUFFIXES[KOMBU_LEVELS["normal"]]) == 2)
+    ours = [channel.basic_get(name) for _ in range(2)]
+
+    celery = Celery(broker=own_cluster.url, backend=own_cluster.url, set_as_current=False)
+    header = [celery.signature(WORK_TASK, queue="theirs") for _ in ours]
+    chord(header, celery.signature(JOIN_TASK, immutable=True), app=celery).delay()
+    theirs = [channel.basic_get("theirs") for _ in ours]
+    celery.close()
+
+    for our, their in zip(ours, theirs, strict=True):
+        assert our.headers.keys() <= their.headers.keys()
+        assert all(our.headers[key] == their.headers[key] for key in ("lang", "task", "group_index"))
+        (*our_call, our_canvas), (*their_call, their_canvas) = our.decode(), their.decode()
+        our_body, their_body = our_canvas.pop("chord"), their_canvas.pop("chord")
+        assert (our_call, our_canvas) == (their_call, their_canvas)
+        assert our_body.pop("options").keys() <= their_body.pop("options").keys()
+        assert our_body == their_body
+    assert len({our.headers["group"] for our in ours}) == 1
 
 
 def test_a_pop_that_is_pending_when_consuming_stops_puts_its_message_back(own_cluster, channel):

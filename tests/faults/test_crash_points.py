@@ -4,7 +4,7 @@ from tests.faults.crashing import app, flow, trigger  # noqa: F401
 from tests.support.journal import entries, until
 
 TARGET = "tests.faults.trapped:app"
-PROMPT = ["claim", "settling top", "settling left", "settling join", "decision"]
+POINTS = ["claim", "settling top", "settling left", "body", "settling join", "decision"]
 
 
 def crash_at(point):
@@ -29,15 +29,8 @@ def assert_committed_once(run, point):
 
 def test_a_crash_at_any_point_ends_the_run_and_commits_nothing_twice(own_cluster, pool):
     worker = own_cluster.start_worker(3)
-    # These two leave a message that was recorded and never sent, so they come last and share the wait for it.
-    unsent = ["after settling top", "before publish"]
-    prompt = [f"{side} {point}" for point in PROMPT for side in ("before", "after")] + ["after publish"]
-    if pool == "prefork":  # the async pool's last branch goes on to the join itself
-        prompt, unsent = [*prompt, "after body"], ["before body", *unsent]
-    for point in (point for point in prompt if point not in unsent and point != "after settling left"):
+    for point in (f"{side} {point}" for point in POINTS for side in ("before", "after")):
         assert_committed_once(crash_at(point), point)
-    for point, run in {point: crash_at(point) for point in ["after settling left", *unsent]}.items():
-        assert_committed_once(run, point)
     assert "Traceback" not in worker.log
     own_cluster.assert_no_leaks()
 

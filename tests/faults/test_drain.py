@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from onward.client.doctor import health
-from onward.ledger.fleet import Lane
+from onward.ledger import queues
 from tests.faults import flows
 from tests.faults.flows import TARGET, app  # noqa: F401
 from tests.support.journal import entries, seen, switch_on, until
@@ -30,14 +30,13 @@ def test_a_drain_finishes_what_it_can_heeds_cancels_and_hands_back_the_rest_for_
     assert finishes.wait(30).status == "COMPLETED"
     cancelled.cancel()
     until(lambda: not any(cancelled.id.encode() in ref for ref in held_refs(own_cluster)))
-    queue = Lane("default", "normal", 0, 0).kombu_list(app.name)
-    until(lambda: own_cluster.redis.llen(queue))
+    until(lambda: queues.count_messages(app.host.ledger, "default"))
     assert endless.report().steps["held_default"].status == "RUNNING"
 
     assert worker.process.wait(30) == 0
     assert newcomer.report().status == "PENDING"
     assert not own_cluster.live_workers()
-    assert not own_cluster.redis.keys(f"{app.name}:hold*")
+    assert not own_cluster.redis.keys(f"{app.name}:session*")
     assert "Traceback" not in worker.log
     assert "ERROR" not in worker.log
 
@@ -50,7 +49,7 @@ def test_a_drain_finishes_what_it_can_heeds_cancels_and_hands_back_the_rest_for_
 
 def held_refs(cluster):
     client = cluster.redis
-    return [ref for hold in client.keys(f"{app.name}:hold:*") for ref in client.hvals(hold)]
+    return [ref for session in client.keys(f"{app.name}:session:*") for ref in client.hvals(session)]
 
 
 @pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGINT], ids=["SIGTERM", "Ctrl-C"])

@@ -2,16 +2,15 @@
 
 import base64
 import json
-import time
 
-from onward.ledger.fleet import Lane
+from onward.ledger.queues import count_messages, message_lists
 from tests.faults import flows
 from tests.faults.flows import TARGET, app  # noqa: F401
 from tests.support.journal import events, seen, switch_on, until
 
 
 def list_of(queue):
-    return Lane(queue, "normal", 0, 0).kombu_list(app.name)
+    return message_lists(app.name, queue)[1]
 
 
 def queued(cluster, queue):
@@ -30,6 +29,7 @@ def test_a_worker_with_one_slot_outlives_any_garbage(own_cluster):
     work = {"task": "onward.work", "id": "default:normal:1-1"}
     garbage = [
         *(b"", b"\xff\x00", "not JSON", "null", "[]", "{}", '{"properties": 1}', "[" * 100_000),
+        envelope("odd join", work | {"task": "onward.join"}, base64.b64encode(b'[["x", 7], {}, {}]').decode()),
         envelope("no id", {"task": "onward.work"}),
         envelope("odd id", {"task": "onward.work", "id": ["x"]}),
         envelope("number", {"task": "onward.work", "id": 7}),
@@ -54,7 +54,7 @@ def test_a_fan_out_is_a_chord_whose_body_runs_once_though_each_header_comes_twic
     headers = until(lambda: len(found := queued(own_cluster, "a")) == 2 and found)
     assert len({header["headers"]["group"] for header in headers} - {None}) == 1
     for header in headers:
-        _, _, canvas = json.loads(base64.b64decode(header["body"]))
+        _, _, canvas = json.loads(header["body"])
         assert (header["headers"]["task"], canvas["chord"]["task"]) == ("onward.work", "onward.join")
     own_cluster.redis.lpush(list_of("a"), *map(json.dumps, headers))
 
@@ -70,25 +70,25 @@ def test_a_fan_out_is_a_chord_whose_body_runs_once_though_each_header_comes_twic
     assert sorted(events(run)) == ["joined", "left", "right"]
 
 
-def submit_apart(job, count):
-    """Each in a message of its own: new runs ride along only in a message that is younger than this."""
-    return [job.submit(str(n)) for n in range(count) if not time.sleep(0.12)]
-
-
-def test_vanished_messages_are_sent_again_and_an_honest_backlog_is_not(own_cluster):
+def test_vanished_messages_are_sent_again_and_a_backlog_needs_one(own_cluster):
     own_cluster.start_worker(1, "default")
     blocker = flows.held.submit()
     seen(blocker, "call")
-    backlog, gappy = submit_apart(flows.echo, 5), submit_apart(flows.echo_a, 3)
-    waiting = queued(own_cluster, "default")
-    assert len(waiting) == 5
-    client = own_cluster.redis
-    for index in (1, 0):  # one from the middle, and the newest
-        assert client.lrem(list_of("a"), 1, client.lindex(list_of("a"), index))
+    backlog, unannounced = (job.submit_many(map(str, range(500))) for job in (flows.echo, flows.echo_a))
+    assert own_cluster.redis.delete(*message_lists(app.name, "a")) == 1
 
     own_cluster.start_worker(1, "a")
-    assert [run.wait(20).value for run in gappy] == ["0", "1", "2"]
-    assert queued(own_cluster, "default") == waiting  # though they are older than those that were sent again
+    assert [run.wait(20).value for run in unannounced] == [*map(str, range(500))]
+    assert count_messages(app.host.ledger, "default") == 1
     switch_on(blocker, "go")
-    assert [run.wait(20).value for run in backlog] == ["0", "1", "2", "3", "4"]
+    assert [run.wait(20).value for run in backlog] == [*map(str, range(500))]
     own_cluster.assert_no_leaks()
+
+
+def test_a_chords_body_that_vanishes_is_sent_again(own_cluster):
+    own_cluster.start_worker(2, "default,a")
+    run = flows.fan.submit(10)
+    until(lambda: queued(own_cluster, "b"))
+    own_cluster.redis.delete(list_of("b"))
+    own_cluster.start_worker(1, "b")
+    assert run.wait(30).value == [11, 12]

@@ -3,7 +3,7 @@
 import time
 
 from onward import App, FinalError, each, needs
-from onward.ledger import holds, library
+from onward.ledger import attempts, library, records
 from onward.runtime import recovery
 from tests.support.cluster import attach
 from tests.support.journal import record, seen, until, wait_at
@@ -47,11 +47,17 @@ def test_a_cancel_that_meets_the_end_of_a_write_still_ends_the_run(own_cluster):
 
 def test_writes_from_a_repeated_reply_are_uncertain_after_a_crash(own_cluster):
     runs = pay.submit_many(range(700))
-    messages = b" ".join(own_cluster.redis.zrange("races:sent:default:normal", 0, -1)).decode()
-    who = holds.profile("worker", ["default"], threads=True)
-    for _ in range(2):
-        started = holds.exchange(app.host.ledger, "hold", 1, who, (), 1000, 0, 0, messages).started
-    recovery.recover(app.host, "worker", "hold", recovery.Loss(recovery.Cause.CRASH, begun=started[-1].unit.serial))
+    profile = records.pack(attempts.ProcessProfile("worker", {"default": True}, 5000, 4096, 128, threads=True))
+    started = []
+    for sequence in (1, 2, 3):
+        first, again = (
+            attempts.complete_and_claim(app.host.ledger, profile, "session", sequence, (), 1000, woken=True).started
+            for _ in range(2)
+        )
+        assert [work.ref for work in first] == [work.ref for work in again]
+        started += again
+    loss = recovery.Loss(recovery.Cause.CRASH, begun=started[-1].unit.serial)
+    recovery.recover(app.host, "worker", "session", loss)
     assert {run.report().steps["pay"].error.kind for run in runs} == {"uncertain"}
 
 

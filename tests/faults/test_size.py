@@ -74,8 +74,8 @@ def test_twenty_thousand_attempts_and_leases_expire_together_in_bounded_scripts(
     doomed = own_cluster.start_worker(6)
     runs = large.sleeper.submit_many(range(total))
     until(lambda: count(own_cluster, "RUNNING") == total, 90)
-    assert runs[0].cancel()  # has the worker search its holds
-    until(lambda: sum(client.hlen(hold) - 1 for hold in client.keys("large:hold:*")) == total - 1)
+    assert runs[0].cancel()  # has the worker search its sessions
+    until(lambda: sum(client.hlen(session) - 1 for session in client.keys("large:session:*")) == total - 1)
     (folder() / "awake").touch()
     own_cluster.start_worker(2)
     doomed.kill()

@@ -131,7 +131,7 @@ def test_a_timeout_or_an_error_ends_that_attempts_processes_and_no_others(cluste
     assert {run.wait(30).status for run in uses_helpers.submit_many([True] * 4)} == {"FAILED"}
     bystander = patient_async.submit()
     started(bystander.id)
-    runs = [*hasty.submit_many(WAYS), *hasty_async.submit_many(["asyncio", "executor"]), gives_up.submit()]
+    runs = [*hasty.submit_many(list(WAYS)), *hasty_async.submit_many(["asyncio", "executor"]), gives_up.submit()]
     for run in runs:
         assert (run.wait(60).value, len(pids(run.id))) == ([], 3)
     assert all(map(is_running, pids(bystander.id)))

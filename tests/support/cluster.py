@@ -22,10 +22,10 @@ ROOT = Path(__file__).parents[2]
 
 # What an app keeps however few runs it has.
 LASTING = re.compile(
-    r"config(:history)?|plans|wirings|flows|stats|workers|leases|lanes|stops|breakers|drills|schedules.*"
+    r"config(:history)?|plans(:lua)?|flows|stats|workers|leases|returned|stops|breakers|drills|schedules.*"
 )
 # What goes away by itself: submit keys after 30 days, and the rest with its worker or within seconds.
-PASSING = re.compile(r"key:.*|holds?:.*|missing|limits|limit:[^ ]*(?<!:waiting)")
+PASSING = re.compile(r"key:.*|sessions?:.*|limits|limit:[^ ]*(?<!:waiting)")
 
 
 def is_running(pid):
@@ -92,6 +92,7 @@ class Worker:
         self.signal_group(signum)
         for child in children:
             with contextlib.suppress(ProcessLookupError):
+                os.kill(child, signum)  # it leaves the worker's group while it starts a command
                 os.killpg(child, signum)
 
     def kill(self):

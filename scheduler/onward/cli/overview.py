@@ -41,7 +41,7 @@ def queues(app: App, as_json: bool) -> None:
         (
             one.name,
             one.depth,
-            output.duration(one.age if one.messages else None),
+            output.duration(one.age if one.depth else None),
             len(one.workers),
             one.processes,
             output.text("paused", "yellow") if one.paused else output.text("" if one.workers else "no worker", "red"),

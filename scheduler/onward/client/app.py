@@ -252,7 +252,7 @@ class App:
         logs.install(self.celery)
         self.waiting.steps_may_wait = pool == "async"
         worker = Worker(self.host, self.celery, queues, processes or os.cpu_count() or 1, pool, quota)
-        worker.keeper.chores += [self.schedules.tend, self.drills.collect]
+        worker.main.heartbeat.chores += [self.schedules.tend, self.drills.collect]
         return worker.run(log_level)
 
     def announce(self) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from onward.flows.errors import OnwardError
-from onward.ledger import fleet
+from onward.ledger import fleet, queues
 from onward.ledger.ledger import Ledger
 
 if TYPE_CHECKING:
@@ -134,7 +134,7 @@ def _workers_and_queues(app: "App") -> Iterator[Finding]:
     policy = app.host.follow_policy()
     served = {queue for worker in workers if not worker.draining for queue in worker.queues}
     used = {queue for plan in app.plans().values() for queue in policy.applied_to(plan).queues}
-    if waiting := sorted({lane.queue for lane in fleet.lanes(app.host.ledger)} - served):
+    if waiting := sorted({one.queue for one in queues.ready_lists(app.host.ledger)} - served):
         advice = f"start one with `onward worker -Q {','.join(waiting)}`"
         yield Finding("queues", "error", f"work waits on {_some(waiting)}, which no worker serves; {advice}")
     elif idle := sorted(used - served):

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from onward.client.policy import Setting
 from onward.flows.plan import FALLBACK, RUN, Plan
 from onward.flows.statuses import RunStatus
-from onward.ledger import browsing, fleet, stats
-from onward.ledger.holds import WorkerInfo
+from onward.ledger import browsing, fleet, queues, stats
 from onward.ledger.stats import Stats, StepStats
+from onward.ledger.workers import WorkerInfo
 
 if TYPE_CHECKING:
     from onward.client.app import App
@@ -49,7 +49,7 @@ class FlowView:
 
 @dataclass(frozen=True)
 class QueueView:
-    """`depth` counts steps and items, of which one message carries many. `age` is the oldest one's, in seconds."""
+    """`depth` counts ready steps and items, `age` is the oldest one's in seconds, and `messages` are Celery's."""
 
     name: str
     depth: int
@@ -100,20 +100,21 @@ class Overview:
     def queues(self) -> list[QueueView]:
         """Every queue that a flow uses, a worker serves or work waits in."""
         ledger = self._app.host.ledger
-        workers, lanes, paused, now = self.workers(), fleet.lanes(ledger), self.paused(), fleet.server_time(ledger)
-        names = {lane.queue for lane in lanes}.union(
+        workers, lists, paused = self.workers(), queues.ready_lists(ledger), self.paused()
+        names = {one.queue for one in lists}.union(
             *(plan.queues for plan in self.plans().values()), *(worker.queues for worker in workers)
         )
         views = []
         for name in sorted(names):
-            own = [lane for lane in lanes if lane.queue == name]
+            own = [one for one in lists if one.queue == name]
+            oldest = queues.oldest_time(ledger, own)
             serving = [worker for worker in workers if name in worker.queues and not worker.draining]
             views.append(
                 QueueView(
                     name=name,
-                    depth=sum(stats.lane_depth(ledger, lane) for lane in own),
-                    messages=sum(lane.messages for lane in own),
-                    age=max([0.0, *((now - lane.oldest) / 1000 for lane in own)]),
+                    depth=sum(queues.depth(ledger, one) for one in own),
+                    messages=queues.count_messages(ledger, name),
+                    age=max(fleet.server_time(ledger) - oldest, 0) / 1000 if oldest else 0.0,
                     workers=[worker.name for worker in serving],
                     processes=sum(worker.processes for worker in serving),
                     paused=f"queue:{name}" in paused,

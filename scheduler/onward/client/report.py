@@ -19,7 +19,7 @@ from onward.flows.plan import StepPlan
 from onward.flows.secrets import mask
 from onward.flows.statuses import Kind, RunStatus, StepStatus
 from onward.ledger import fleet, runs
-from onward.ledger.holds import WorkerInfo
+from onward.ledger.workers import WorkerInfo
 from onward.runtime.host import Host
 from onward.runtime.outcomes import item_outcomes
 from onward.runtime.situation import attempt_id
@@ -142,7 +142,7 @@ class StepReport:
         """Why the step is held up, in words, if it is."""
         unit, report = self.unit, self._report
         if unit.phase is Phase.LIMITED:
-            return "waits for its limit"
+            return unit.reason or "waits for its limit"
         if unit.phase not in (Phase.READY, Phase.OPEN):
             return (unit.phase and unit.reason) or None
         if (start := report.snapshot.head.start_at) > report.snapshot.now:

@@ -63,8 +63,6 @@ class Schedules:
         self._app, self._host = app, app.host
         self._declared: dict[str, Timetable] = {}
         self._declarations = Declarations(app.host)
-        self._revision: bytes | None = None
-        self._any_cron = False
 
     def list(self) -> builtins.list[Schedule]:
         """The schedules that the latest worker started with, by name."""
@@ -143,13 +141,8 @@ class Schedules:
             logger.warning("the schedule %s is removed, since this worker does not declare it", name)
 
     def tend(self) -> None:
-        """A worker's chore: give cron schedules their next tick. Without any, it does not even ask Redis."""
-        ledger, revision = self._host.ledger, self._host.policy.revision
-        if revision != self._revision:
-            self._any_cron = any(stored.spec.cron for stored in schedules.read_all(ledger))
-            self._revision = revision
-        if self._any_cron:
-            schedules.arm(ledger)
+        """A worker's chore: give cron schedules their next tick."""
+        schedules.arm(self._host.ledger)
 
     def _is_this_app(self, name: str) -> bool:
         """A slip in the name is refused, since passing the file over would remove its schedules."""

@@ -9,7 +9,7 @@ from onward.coordinator.decision import Decision
 from onward.coordinator.ladder import logged
 from onward.coordinator.maps import is_lost, sum_up
 from onward.coordinator.repairs import waits_for_repair
-from onward.coordinator.state import Move, Phase, Unit
+from onward.coordinator.state import Move, Phase, Unit, must_finish
 from onward.flows.outcomes import Failure
 from onward.flows.plan import RUN, StepPlan
 from onward.flows.statuses import Kind, StepStatus
@@ -34,7 +34,7 @@ def halt(decision: Decision, step: StepPlan, why: Failure) -> None:
             move = sum_up(step, replace(unit, halted=True), tally, why)
             move.unit.aborted = move.unit.unsure
             decision.move(step, move)
-    elif not step.is_map and _must_finish(step, unit):
+    elif must_finish(unit.phase, False, step.is_map, unit.unsure or bool(unit.children), step.effect or step.nested):
         decision.amend(step, halted=True)
     else:
         ended = replace(unit, status=StepStatus.CANCELLED, phase=Phase.IDLE, hold="", awaiting=False, draft="")
@@ -45,13 +45,6 @@ def halt(decision: Decision, step: StepPlan, why: Failure) -> None:
             ended.attempts += not step.is_map and unit.role == RUN
             logged(move, unit, decision.run.now - unit.started, why)
         decision.move(step, move)
-
-
-def _must_finish(step: StepPlan, unit: Unit) -> bool:
-    """The ledger's `is_protected` asks the same of items, and of a unit that is about to start."""
-    if unit.phase is Phase.RUNNING and (step.effect or step.nested):
-        return True
-    return unit.phase is not Phase.IDLE and (unit.unsure or bool(unit.children))
 
 
 def halt_all(decision: Decision, why: Failure) -> None:

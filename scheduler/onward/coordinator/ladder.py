@@ -41,7 +41,7 @@ def succeed(unit: Unit, value: bytes | None, *, untrusted: bool = False) -> Move
     if value is None:
         return Move(replace(unit, phase=Phase.IDLE), "cleaned up")
     untrusted = untrusted or (unit.role == RECONCILE and unit.untrusted)
-    done = replace(unit, phase=Phase.IDLE, role=role, draft="", unsure=False, alone=False, untrusted=untrusted)
+    done = replace(unit, phase=Phase.IDLE, role=role, draft="", unsure=False, untrusted=untrusted)
     if role == COMPENSATE:
         done.status, done.version = StepStatus.COMPENSATED, unit.version + 1
         return Move(done, "repaired", value=value)
@@ -65,12 +65,12 @@ def fail(spot: Spot, unit: Unit, failure: Failure, *, partial: bytes | None = No
     return move
 
 
-def lose(spot: Spot, unit: Unit, failure: Failure, *, charged: bool) -> Move:
+def lose(spot: Spot, unit: Unit, failure: Failure, *, charged: bool, words: str = "interrupted, not charged") -> Move:
     """The handler's process went away. A crash is charged only to a unit that ran alone in it."""
     unit = replace(unit, crashes=unit.crashes + charged)
     if spot.is_write(unit.role):
         failure = amended(failure, kind=Kind.UNCERTAIN)
-    words = f"crash {unit.crashes} of {MAX_CRASHES}" if charged else "interrupted, not charged"
+    words = f"crash {unit.crashes} of {MAX_CRASHES}" if charged else words
     return _said(words, _after(spot, unit, failure, lost=True))
 
 
@@ -115,7 +115,7 @@ def descend(spot: Spot, unit: Unit) -> Move:
         return _stay_uncertain(unit)
     if spot.lists_items:
         return conclude(spot, unit)
-    fresh = replace(unit, tries=0, crashes=0, alone=False, children=())
+    fresh = replace(unit, tries=0, crashes=0, suspect="", children=())
     if fallback := _next_fallback(spot, unit):
         fresh.status, fresh.phase, fresh.role = StepStatus.FAILED_RETRYABLE, Phase.READY, fallback
         return Move(fresh, "sent to fallback")

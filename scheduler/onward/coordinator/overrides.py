@@ -22,6 +22,12 @@ def _final_action(value: object, what: str) -> object:
     return value
 
 
+def _fan_out(value: object, what: str) -> object:
+    if value not in ("auto", "chord"):
+        raise DefinitionError(f"{what} is {value!r}: give 'auto' or 'chord'")
+    return value
+
+
 def _rate(value: object, _what: str) -> object:
     per_second(value)
     return value
@@ -42,7 +48,7 @@ _HANDLER: dict[str, Check] = {
     "backoff": lambda value, what: seconds(value, what, zero=True),
     "max_backoff": lambda value, what: seconds(value, what, zero=True),
 }
-_FLOW: dict[str, Check] = {"timeout": _time_limit, "fail_fast": switch}
+_FLOW: dict[str, Check] = {"timeout": _time_limit, "fail_fast": switch, "fan_out": _fan_out}
 _STEP: dict[str, Check] = {
     "on_final_failure": _final_action,
     "fallback": switch,
@@ -63,7 +69,7 @@ def _key(role: str, setting: str) -> str:
 def settings_of(plan: Plan, step: StepPlan | None) -> dict[str, Any]:
     """Every setting that a flow or one of its steps has, with its value in this plan."""
     if step is None:
-        return {"timeout": limit_of(plan.timeout), "fail_fast": plan.fail_fast}
+        return {"timeout": limit_of(plan.timeout), "fail_fast": plan.fail_fast, "fan_out": plan.fan_out}
     found: dict[str, Any] = {}
     for role, handler in step.handlers.items():
         times = dict(zip(("timeout", "kill_after"), map(limit_of, allowance(handler, role, plan.timeout)), strict=True))

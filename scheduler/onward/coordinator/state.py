@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from onward.flows.outcomes import Failure
-from onward.flows.plan import RUN
+from onward.flows.plan import COMPENSATE, RUN, UNDO
 from onward.flows.statuses import ANSWERED, RunStatus, StepStatus
 
 UNFINISHED = frozenset({StepStatus.PENDING, StepStatus.RUNNING, StepStatus.FAILED_RETRYABLE})
@@ -28,16 +28,41 @@ def earlier_input_field(number: int) -> str:
 
 
 class Phase(StrEnum):
-    """Where a unit's work is. Every phase but IDLE has a due time, a message or a live owner behind it."""
+    """Where a unit's work is. Every phase but IDLE has a timer, an entry in a list or a live owner behind it."""
 
     IDLE = ""
     READY = "ready"
     DELAYED = "delayed"
     RUNNING = "running"
     PARKED = "parked"  # waits for child runs, or for a signal
-    LIMITED = "limited"
+    LIMITED = "limited"  # waits for its limit or its breaker
     OPEN = "open"  # a map whose items are under way
     STAGED = "staged"  # an item that waits for its turn in the map
+
+
+AFTERMATH_ROLES = frozenset({COMPENSATE, UNDO})
+
+
+def must_finish(phase: Phase, in_aftermath: bool, lists_items: bool, is_unresolved: bool, acts: bool) -> bool:
+    """Whether a unit goes on although its run no longer waits for it. The ledger's scripts get this as a table.
+
+    That is a compensator or an undo; a write that is uncertain, or a step with children, which are both unresolved;
+    and a running step that acts, which is a write or one that may start children.
+    """
+    if phase is Phase.IDLE or in_aftermath:
+        return phase is not Phase.IDLE
+    if lists_items or phase is Phase.STAGED:
+        return False
+    return is_unresolved or (acts and phase is Phase.RUNNING)
+
+
+class LostAttempt(Struct, frozen=True, array_like=True):
+    """An attempt whose worker lost its lease. It counts as a crash only if that worker has not come back."""
+
+    worker: str
+    at: int
+    role: str
+    was_alone: bool
 
 
 class Unit(Struct, omit_defaults=True):
@@ -56,6 +81,7 @@ class Unit(Struct, omit_defaults=True):
     awaiting: bool = False  # it has everything but a signal or a repair
     deadline: int = 0
     late: tuple[str, ...] = ()
+    chord: bool = False  # one of its branches has left its process, so it runs as the body of a chord
 
     # The latest attempt. Hold and serial are the token that a settle must show.
     hold: str = ""
@@ -71,7 +97,8 @@ class Unit(Struct, omit_defaults=True):
     tries: int = 0  # failures charged to the current role
     checks: int = 0  # failures of the reconciler
     crashes: int = 0
-    alone: bool = False  # a suspect of a crash
+    lost: tuple[LostAttempt, ...] = ()
+    suspect: str = ""  # after a crash of a shared process, the group with which it runs again, apart from other work
     unsure: bool = False  # a write that may or may not have happened
     resume: str = RUN  # the role that the reconciler is checking on
     error: Failure | None = None
@@ -134,8 +161,8 @@ class Tally(Struct, omit_defaults=True):
     """Counts of a map's items, kept by the ledger so that no decision has to read them all."""
 
     total: int = 0
-    sweep: int = 0  # numbers the passes over the items
-    out: int = 0  # handed to queues and not yet done
+    queued: bool = False  # the map has an entry in a ready list
+    out: int = 0  # handed out and not yet done
     running: int = 0
     closed: int = 0
     ok: int = 0
@@ -186,6 +213,7 @@ class Head(Struct, omit_defaults=True):
     created: int
     updated: int = 0
     revision: int = 0
+    locked_until: int = 0  # while a decision is being made on a busy run
     open: int = 0  # steps that the main path is not done with
     key: str = ""
     priority: str = "normal"

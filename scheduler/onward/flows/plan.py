@@ -147,6 +147,7 @@ class Plan(Struct, omit_defaults=True, dict=True):
     timeout: float | None = None
     conflict_timeout: float = 86400.0
     fail_fast: bool = False
+    fan_out: str = "auto"  # only policy sets it, to "chord"
     drill: str | None = None  # the step whose fallback a drill forces
 
     @cached_property

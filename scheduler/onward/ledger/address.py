@@ -67,7 +67,7 @@ class Address:
             "username": self.username,
             "password": self.password,
             "socket_timeout": timeout,
-            "socket_connect_timeout": CONNECT_TIMEOUT,
+            "socket_connect_timeout": min(timeout, CONNECT_TIMEOUT),
             "protocol": 2,
             "max_connections": 2**31,
             "retry": Retry(NoBackoff(), 0),

@@ -1,20 +1,11 @@
-"""Looking at the server, the workers and the queues."""
-
-from dataclasses import dataclass
+"""Looking at the server and the workers."""
 
 import msgspec
 
 from onward.flows.errors import ConfigError
-from onward.ledger.holds import WorkerInfo
+from onward.ledger.keys import Key
 from onward.ledger.ledger import Ledger
-
-KOMBU_PRIORITY = {"high": 0, "normal": 3, "low": 6}
-_KOMBU_SEPARATOR = "\x06\x16"
-
-
-def celery_queue(app: str, queue: str) -> str:
-    """A queue's name in Celery."""
-    return f"{app}:queue:{queue}"
+from onward.ledger.workers import WorkerInfo
 
 
 def server_info(ledger: Ledger) -> dict[str, str]:
@@ -42,7 +33,7 @@ def check_server(ledger: Ledger) -> None:
 
 def check_access(ledger: Ledger) -> None:
     """Raises `ConfigError` if this user may not run the scripts, or a newer Onward has written the app's data."""
-    ledger.run("resend")  # of no messages: every transition checks the format first
+    ledger.run("check_format")
 
 
 def server_time(ledger: Ledger) -> int:
@@ -53,47 +44,9 @@ def server_time(ledger: Ledger) -> int:
 
 def live_workers(ledger: Ledger) -> list[WorkerInfo]:
     """The workers whose lease is running."""
-    leased = set(ledger.ask("ZRANGE", "leases", server_time(ledger), "+inf", "BYSCORE"))
-    workers = [msgspec.json.decode(stored, type=WorkerInfo) for stored in ledger.ask("HVALS", "workers")]
+    leased = set(ledger.ask("ZRANGE", Key.LEASES, server_time(ledger), "+inf", "BYSCORE"))
+    workers = [msgspec.json.decode(stored, type=WorkerInfo) for stored in ledger.ask("HVALS", Key.WORKERS)]
     return sorted((worker for worker in workers if worker.name.encode() in leased), key=lambda worker: worker.name)
-
-
-@dataclass
-class Lane:
-    """The unclaimed messages of one queue at one priority."""
-
-    queue: str
-    priority: str
-    messages: int
-    oldest: int  # its stamp in ms
-
-    def kombu_list(self, app: str) -> str:
-        """The key of the list that holds the messages."""
-        level = KOMBU_PRIORITY[self.priority]
-        return celery_queue(app, self.queue) + (f"{_KOMBU_SEPARATOR}{level}" if level else "")
-
-
-def lanes(ledger: Ledger) -> list[Lane]:
-    """Every lane that has unclaimed messages."""
-    found = []
-    for lane in sorted(name.decode() for name in ledger.ask("SMEMBERS", "lanes")):
-        sent = f"{ledger.prefix}sent:{lane}"
-        count, oldest = ledger.link.call_many([("ZCARD", sent), ("ZRANGE", sent, 0, 0, "WITHSCORES")])
-        if oldest:
-            queue, _, priority = lane.partition(":")
-            found.append(Lane(queue, priority, count, int(float(oldest[1]))))
-    return found
-
-
-def messages_before(ledger: Ledger, lane: Lane, stamp: int, limit: int) -> list[str]:
-    """The ids of a lane's unclaimed messages that are older than `stamp`."""
-    key = f"sent:{lane.queue}:{lane.priority}"
-    return [message.decode() for message in ledger.ask("ZRANGE", key, "-inf", stamp, "BYSCORE", "LIMIT", 0, limit)]
-
-
-def trim(ledger: Ledger, lane: Lane) -> None:
-    """Drop claimed messages from the front of a lane that no worker pops."""
-    ledger.run("trim", f"{lane.queue}:{lane.priority}")
 
 
 def publish(ledger: Ledger, channel: str, message: str) -> None:

@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 import msgspec
 
 from onward.flows.errors import NotFoundError, UnavailableError
 from onward.flows.plan import Plan
-from onward.ledger import library
+from onward.ledger import library, migration
 from onward.ledger.address import Address
+from onward.ledger.keys import Key
 from onward.ledger.link import Command, Link
 from onward.ledger.wiring import wire
 
@@ -29,14 +31,17 @@ class Ledger:
         self.prefix = f"{app}:"
         self.address = address
         self.min_replicas = int(bool(address.master)) if min_replicas is None else min_replicas
-        self.link = Link(address, library.build(virtual_time=virtual_time))
+        self.link = Link(
+            address, library.build(virtual_time=virtual_time), prepare=partial(migration.upgrade, prefix=self.prefix)
+        )
         self._function_prefix = f"{self.link.library.name}_"
+        self._app_arguments = (b"1", f"{self.prefix}{Key.CONFIG}".encode(), b"%d" % address.db)
         self._plans: dict[str, Plan] = {}
-        self.exchange_prefix, self.submit_prefix = self.command("exchange"), self.command("submit")
+        self.claim_prefix, self.submit_prefix = self.command("complete_and_claim"), self.command("submit")
 
     def command(self, transition: str, *args: Any) -> Command:
         """The command that runs a transition."""
-        return (b"FCALL", (self._function_prefix + transition).encode(), b"0", self.prefix.encode(), *args)
+        return (b"FCALL", (self._function_prefix + transition).encode(), *self._app_arguments, *args)
 
     def run(self, transition: str, *args: Any) -> Any:
         """Run a transition."""
@@ -60,7 +65,7 @@ class Ledger:
     def plan(self, digest: str) -> Plan:
         """A stored version of a flow."""
         if (plan := self._plans.get(digest)) is None:
-            stored = self.ask("HGET", "plans", digest)
+            stored = self.ask("HGET", Key.PLANS, digest)
             if stored is None:
                 raise NotFoundError(f"version {digest} of a flow is missing from Redis")
             plan = _read_plan(stored)
@@ -70,12 +75,12 @@ class Ledger:
 
     def current_plan(self, flow: str) -> Plan | None:
         """The version of a flow that the latest worker started with."""
-        digest = self.ask("HGET", "flows", flow)
+        digest = self.ask("HGET", Key.FLOWS, flow)
         return digest and self.plan(digest.decode())
 
     def current_plans(self) -> dict[str, Plan]:
         """Every flow's current version, by name."""
-        digests = pairs(self.ask("HGETALL", "flows"))
+        digests = pairs(self.ask("HGETALL", Key.FLOWS))
         return {name.decode(): self.plan(digests[name].decode()) for name in sorted(digests)}
 
 

@@ -1,15 +1,61 @@
-"""The Lua sources, joined into one Redis function library that is named after its content."""
+"""The Lua modules, joined into one Redis function library that is named after its content.
+
+Each file of `lua/` is a module that returns what it exports, and each file of `lua/transitions/` returns one
+transition. Names such as `Status.SUCCESS` and `Key.RUN` are replaced here by their values in Python.
+"""
 
 import hashlib
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib import resources
+from importlib.resources.abc import Traversable
+from itertools import product
 
-# Each file may use what the ones before it define.
-_SOURCES = (
-    "call", "records", "messages", "graph", "flush", "submit", "limits", "settle", "dispatch", "exchange",
-    "recover", "stage", "commit", "sweep", "beat", "configure", "schedules",
-)  # fmt: skip
+from onward.coordinator import state
+from onward.flows import plan
+from onward.flows.statuses import ANSWERED, Kind, RunStatus, StepStatus
+from onward.ledger import constants, messages
+from onward.ledger.keys import Field, Key, ListKind, RunKey
+
+# Only these take new work from outside, so only these are refused when Redis is full.
+_REFUSED_WHEN_FULL = frozenset({"submit", "trigger_schedule"})
+
+_RULES = {
+    "ANSWERED": ANSWERED,
+    "UNFINISHED": state.UNFINISHED,
+    "AFTERMATH_ROLES": state.AFTERMATH_ROLES,
+    "MUST_FINISH": {
+        phase: [state.must_finish(phase, *facts) for facts in product((False, True), repeat=4)] for phase in state.Phase
+    },
+}
+NAMESPACES: Mapping[str, Mapping[str, object]] = {
+    "Status": StepStatus.__members__,
+    "Role": vars(plan),
+    "Const": vars(constants) | vars(messages) | _RULES,
+    **{
+        names.__name__: names.__members__
+        for names in (RunStatus, Kind, state.Phase, Key, RunKey, Field, ListKind, constants.Reply)
+    },
+}
+_NAME = re.compile(rf"\b({'|'.join(NAMESPACES)})\.([A-Z_]+)\b")
+
+# Redis offers Lua's standard library only during a call, so each module is run when it is first needed.
+_LOADER = """
+local loaders, modules = {}, {}
+local function require(name)
+  if not modules[name] then modules[name] = loaders[name]() end
+  return modules[name]
+end
+local function register(name, flags)
+  local path = 'transitions/' .. name
+  redis.register_function{function_name = LIBRARY .. '_' .. name, flags = flags, callback = function(keys, args)
+    require('context').begin(keys[1], args[1])
+    return require(path)(args)
+  end}
+end
+"""
 
 
 @dataclass(frozen=True)
@@ -20,11 +66,40 @@ class Library:
     source: str
 
 
+def _literal(value: object) -> str:
+    match value:
+        case str():
+            return "'" + re.sub(r"[^ -~]|['\\]", lambda found: f"\\{ord(found[0]):03}", value) + "'"
+        case bool() | int():
+            return str(value).lower()
+        case frozenset():
+            return _literal(dict.fromkeys(sorted(value), True))
+        case dict():
+            return "{" + ", ".join(f"[{_literal(key)}] = {_literal(item)}" for key, item in value.items()) + "}"
+        case list() | tuple():
+            return "{" + ", ".join(map(_literal, value)) + "}"
+    raise TypeError(f"{value!r} has no form in Lua")
+
+
+def _sources(folder: Traversable) -> Iterator[tuple[str, str]]:
+    for file in sorted(folder.iterdir(), key=lambda file: file.name):
+        if file.name.endswith(".lua"):
+            source = _NAME.sub(lambda found: _literal(NAMESPACES[found[1]][found[2]]), file.read_text("utf-8"))
+            yield file.name.removesuffix(".lua"), source
+
+
 @cache
 def build(*, virtual_time: bool = False) -> Library:
     """The library on Redis's clock, or on the test kit's."""
     folder = resources.files(__package__) / "lua"
-    files = ("virtual_clock" if virtual_time else "clock", *_SOURCES)
-    body = "\n".join((folder / f"{file}.lua").read_text("utf-8") for file in files)
+    modules, transitions = dict(_sources(folder)), dict(_sources(folder / "transitions"))
+    virtual_clock = modules.pop("virtual_clock")
+    if virtual_time:
+        modules["clock"] = virtual_clock
+    modules |= {f"transitions/{name}": source for name, source in transitions.items()}
+    parts = [_LOADER, *(f"loaders['{name}'] = function()\n{source}end" for name, source in modules.items())]
+    for name in transitions:
+        parts.append(f"register('{name}', {_literal([] if name in _REFUSED_WHEN_FULL else ['allow-oom'])})")
+    body = "\n".join(parts)
     name = f"onward_{hashlib.blake2b(body.encode(), digest_size=6).hexdigest()}"
     return Library(name, f"#!lua name={name}\nlocal LIBRARY = '{name}'\n{body}")

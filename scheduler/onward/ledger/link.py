@@ -2,8 +2,9 @@
 
 import asyncio
 import os
+import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import redis
@@ -12,24 +13,31 @@ from redis.exceptions import AuthenticationError, NoPermissionError, OutOfMemory
 
 from onward.flows.errors import ConfigError, OnwardError, RedisFullError, UnavailableError
 from onward.ledger.address import Address
+from onward.ledger.constants import Reply
 from onward.ledger.library import Library
 
 Command: TypeAlias = tuple[Any, ...]
+Prepare: TypeAlias = Callable[["Link"], None]
+"""Called, with a link of its own, before the first command and when the stored format is not ours."""
 
 TIMEOUT = 3.0
+LOCK_POLL = 0.002
 FEW_COMMANDS = 8
 SOCKET_BUFFER = 16384  # so much can be sent without blocking, whatever the server is doing
-_PASSING_REPLIES = ("BUSY", "MASTERDOWN", "MISCONF", "NOREPLICAS", "UNBLOCKED", "Link with MASTER")
+_PASSING_REPLIES = ("BUSY", "MASTERDOWN", "MISCONF", "NOREPLICAS", "UNBLOCKED", "Link with MASTER", Reply.LOCKED)
 _links: "weakref.WeakSet[Link]" = weakref.WeakSet()
 
 
 class Link:
     """Every command that Onward sends is safe to send twice, so a broken connection is retried once."""
 
-    def __init__(self, address: Address, library: Library) -> None:
+    def __init__(
+        self, address: Address, library: Library, *, prepare: "Prepare | None" = None, timeout: float = TIMEOUT
+    ) -> None:
         self.address = address
         self.library = library
-        self.pool = address.pool(TIMEOUT)
+        self.pool = address.pool(timeout)
+        self._prepare, self._prepared = prepare, prepare is None
         # redis-py's client and pool take longer per command than the round trip does.
         self._idle: list[Any] = []
         _links.add(self)
@@ -47,8 +55,14 @@ class Link:
         except redis.TimeoutError as error:
             self.close()  # where one connection died silently, the idle ones did too
             raise self.translate(error) from None
-        except redis.RedisError:
-            connection.disconnect()
+        except redis.RedisError as error:
+            if not _may_be_resent(error):
+                self._idle.append(connection)
+                raise self.translate(error) from None
+            if _is_locked(error):
+                self._idle.append(connection)
+            else:
+                connection.disconnect()
             return self.call_many((command,))[0]
         self._idle.append(connection)
         return reply
@@ -56,16 +70,28 @@ class Link:
     def call_many(self, commands: Sequence[Command], *, keep_errors: bool = False) -> list[Any]:
         """The replies to several commands, in one round trip."""
         packed = [b"".join(map(pack_command, commands))]
+        if not self._prepared:
+            self._bring_up_to_date()
         try:
             try:
                 return self._converse(packed, len(commands), keep_errors)
-            except (redis.ConnectionError, ReadOnlyError):
+            except redis.RedisError as error:
+                if not _may_be_resent(error) or _is_locked(error):
+                    raise
                 self.close()
+                if str(error).startswith(Reply.WRONG_FORMAT):
+                    self._bring_up_to_date()
                 return self._converse(packed, len(commands), keep_errors)
         except (redis.RedisError, OSError) as error:
             if isinstance(error, redis.TimeoutError):
                 self.close()
             raise self.translate(error) from None
+
+    def _bring_up_to_date(self) -> None:
+        if self._prepare:
+            self._prepare(own := Link(self.address, self.library))
+            self._idle += own._idle
+        self._prepared = True
 
     def _converse(self, packed: list[bytes], count: int, keep_errors: bool) -> list[Any]:
         try:
@@ -79,6 +105,10 @@ class Link:
                 _, failure = _exchange(connection, [pack_command(load)], 1)
                 if failure:
                     raise failure
+                replies, failure = _exchange(connection, packed, count)
+            patience = time.monotonic() + TIMEOUT
+            while failure and _is_locked(failure) and time.monotonic() < patience:
+                time.sleep(LOCK_POLL)
                 replies, failure = _exchange(connection, packed, count)
             if failure and (not keep_errors or isinstance(failure, ReadOnlyError)):
                 raise failure
@@ -131,7 +161,7 @@ class Link:
             return ConfigError(f"{where} refused the user name or password in the URL")
         if isinstance(error, NoPermissionError) or "NOPERM" in text or "ACL failure" in text:
             return ConfigError(f"{where} denies this user something that Onward needs: {text.partition(' script:')[0]}")
-        if text.startswith("ONWARD_FORMAT"):
+        if text.startswith(Reply.WRONG_FORMAT):
             return ConfigError(f"{where} holds format {text.split()[1]}, from a newer Onward; upgrade this one")
         if text.startswith("unknown command"):
             return ConfigError(f"{where} has no {text.split()[2]} command; Onward needs Redis 7 or later, or Valkey")
@@ -139,6 +169,16 @@ class Link:
         if isinstance(error, redis.ResponseError) and not passing:
             return OnwardError(f"{where} answered: {text}")
         return UnavailableError(f"{where} is not available: {text or type(error).__name__}")
+
+
+def _is_locked(error: Exception) -> bool:
+    return str(error).startswith(Reply.LOCKED)
+
+
+def _may_be_resent(error: redis.RedisError) -> bool:
+    """Any other error, such as one in a script, is the answer, and a second try would hide it."""
+    refused = str(error).startswith((Reply.LOCKED, Reply.WRONG_FORMAT, "Function not found"))
+    return refused or isinstance(error, redis.ConnectionError | ReadOnlyError)
 
 
 def _exchange(connection: Any, packed: list[bytes], count: int) -> tuple[list[Any], Exception | None]:

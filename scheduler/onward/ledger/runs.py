@@ -1,8 +1,9 @@
 """Reading a run, and committing the coordinator's decisions about it."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 from onward.coordinator.decision import Decision
@@ -10,13 +11,15 @@ from onward.coordinator.state import Entry, Head, Letter, Phase, RunState, Unit
 from onward.flows.errors import NotFoundError
 from onward.flows.plan import Plan, StepPlan
 from onward.ledger import records
+from onward.ledger.constants import HISTORY_FIRST, HISTORY_LATEST
+from onward.ledger.keys import Field, Key, RunKey
 from onward.ledger.ledger import Ledger, pairs
 from onward.ledger.link import Command
 from onward.ledger.submission import new_run_id
 from onward.ledger.wiring import is_root
 
 PAGE = 2000
-HISTORY_SLOTS = 20
+HISTORY_SLOTS = HISTORY_FIRST + HISTORY_LATEST
 
 
 class Snapshot:
@@ -83,6 +86,18 @@ def read_run(ledger: Ledger, run_id: str) -> Snapshot:
     return Snapshot(ledger, run_id, ledger.link.call(read_command(ledger, run_id)) if is_id else None)
 
 
+def read_to_decide(ledger: Ledger, run_id: str, *, busy: bool) -> Snapshot:
+    """Like `read_run`. A run that is large, or known to be `busy`, is locked until a commit or `unlock`."""
+    is_id = run_id.isascii() and run_id.isalnum()
+    return Snapshot(ledger, run_id, ledger.run("read_to_decide", run_id, "busy" if busy else "") if is_id else None)
+
+
+def unlock(snapshot: Snapshot) -> None:
+    """Let a run go on, after a decision that is not committed."""
+    if snapshot.head.locked_until:
+        snapshot.ledger.run("unlock", snapshot.id)
+
+
 def read_settled(ledger: Ledger, run_ids: Sequence[str]) -> tuple[dict[str, Snapshot], bool]:
     """The first of the runs, up to one that is large or has not settled; and whether that one is still running."""
     now, running, *found = ledger.run("read_settled", *run_ids)
@@ -90,10 +105,18 @@ def read_settled(ledger: Ledger, run_ids: Sequence[str]) -> tuple[dict[str, Snap
     return {run_id: Snapshot(ledger, run_id, (now, fields, None)) for run_id, fields in read}, bool(running)
 
 
+def _read_bounded(ledger: Ledger, key: str, fields: Sequence[str | bytes], group: int = 1) -> Iterator[bytes | None]:
+    """Fields of a hash, in calls that are bounded in count and in bytes. A `group` in a row is read at one moment."""
+    first, page = 0, PAGE
+    while first < len(fields):
+        found = ledger.run("read_fields", key, group, *fields[first : first + page * group])
+        first, page = first + len(found), min(2 * len(found) // group, PAGE)
+        yield from found
+
+
 def read_fields(ledger: Ledger, run_id: str, fields: Sequence[str]) -> list[bytes | None]:
-    """Some of a run's fields, in pages."""
-    pages = (fields[first : first + PAGE] for first in range(0, len(fields), PAGE))
-    return [stored for page in pages for stored in ledger.ask("HMGET", f"run:{run_id}", *page)]
+    """Some of a run's fields. A step's record and its value, which follow each other, are from the same moment."""
+    return list(_read_bounded(ledger, Key.RUN + run_id, fields, group=2))
 
 
 @dataclass(slots=True)
@@ -110,17 +133,15 @@ def read_items(
     ledger: Ledger, run_id: str, step: StepPlan, indexes: range, *, arguments: bool = False
 ) -> Iterator[Item]:
     """A map's items, in pages. Each item's record and value are from the same moment."""
-    own = f"{ledger.prefix}run:{run_id}:items:{step.name}"
-    keys = f"{ledger.prefix}run:{run_id}:items:{step.keyed_by}"
-    second = b"a:%d" if arguments else b"v:%d"
+    items, second = Key.RUN + run_id + RunKey.ITEMS, Field.ARGUMENT if arguments else Field.VALUE
     for first in range(0, len(indexes), PAGE):
         page = indexes[first : first + PAGE]
-        commands: list[Command] = [("HMGET", own, *[b"s:%d" % i for i in page], *[second % i for i in page])]
+        fields = [kind + index for index in map(str, page) for kind in (Field.STATE, second)]
+        stored = _read_bounded(ledger, items + step.name, fields, group=2)
+        names: Iterable[bytes | None] = repeat(None)
         if step.keyed_by:
-            commands.append(("HMGET", keys, *[b"k:%d" % i for i in page]))
-        stored, *named = ledger.link.call_many(commands)
-        names = named[0] if named else [None] * len(page)
-        yield from map(Item, page, map(records.unpack_unit, stored[: len(page)]), stored[len(page) :], names)
+            names = _read_bounded(ledger, items + step.keyed_by, [f"{Field.ITEM_KEY}{index}" for index in page])
+        yield from map(Item, page, map(records.unpack_unit, stored), stored, names)
 
 
 def count_items(ledger: Ledger, run_id: str, step: str) -> int:

@@ -61,7 +61,7 @@ def deploy(ledger: Ledger, specs: Sequence[Spec]) -> list[str]:
     """Make these the app's schedules. Gives the names of those that it removed."""
     if not specs and not ledger.ask("EXISTS", "schedules"):
         return []
-    removed = ledger.run("deploy_schedules", os.urandom(6).hex(), *map(records.pack, specs))
+    removed = ledger.run("deploy_schedules", *map(records.pack, specs))
     arm(ledger)
     return [name.decode() for name in removed]
 

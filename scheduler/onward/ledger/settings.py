@@ -36,6 +36,8 @@ class Settings(BaseSettings):
     name: str | None = None
     policy_file: Path | None = None
     min_replicas: int | None = Field(default=None, ge=0)
+    lease: float = Field(default=5, ge=2, le=3600)
+    grace: float = Field(default=30, ge=0, le=86400)
     drain: float = Field(default=25, ge=0, allow_inf_nan=False)
     keep_completed: float = Field(default=86400, ge=0, allow_inf_nan=False)
     keep_other: float = Field(default=7 * 86400, ge=0, allow_inf_nan=False)

@@ -1,13 +1,13 @@
-"""The counters that the scripts keep, and how full the queues are."""
+"""The counters that the scripts keep."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from onward.ledger.fleet import Lane
+from onward.ledger.constants import TIME_BUCKETS_MS
+from onward.ledger.keys import Key
 from onward.ledger.ledger import Ledger, pairs
 
-TIME_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, 600.0)  # as in settle.lua; one more takes the rest
-COUNTED_MESSAGES = 2000
+TIME_BUCKETS = tuple(bound / 1000 for bound in TIME_BUCKETS_MS)
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Stats:
 def read_stats(ledger: Ledger) -> Stats:
     """Every counter."""
     stats = Stats()
-    for name, stored in pairs(ledger.ask("HGETALL", "stats")).items():
+    for name, stored in pairs(ledger.ask("HGETALL", Key.STATS)).items():
         amount = float(stored)
         match name.decode().split("|"):
             case ["attempts", path, role, outcome, bucket]:
@@ -44,12 +44,3 @@ def read_stats(ledger: Ledger) -> Stats:
             case ["letters", flow]:
                 stats.letters[flow] = int(amount)
     return stats
-
-
-def lane_depth(ledger: Ledger, lane: Lane) -> int:
-    """The units of work in a lane's messages. Past `COUNTED_MESSAGES` it is scaled up from a random sample."""
-    ids = ledger.ask("ZRANDMEMBER", f"sent:{lane.queue}:{lane.priority}", COUNTED_MESSAGES)
-    if not ids:
-        return 0
-    units = sum(ledger.link.call_many([("LLEN", f"{ledger.prefix}message:{one.decode()}") for one in ids]))
-    return int(units if len(ids) < COUNTED_MESSAGES else units * lane.messages / len(ids))

@@ -41,18 +41,20 @@ def wire(plan: Plan) -> bytes:
             clocks.setdefault(branch, []).append(step.name)
     roots = [step for step in plan.steps if is_root(plan, step)]
     hard = {step.name: required_sources(step) for step in plan.steps}
+    chords = _chord_roles(plan, len(roots) > 1, bool(clocks))
     flow = {
         "name": plan.name,
         "size": len(plan.steps),
         "timeout": plan.timeout,
         "fail_fast": plan.fail_fast,
-        "drill": plan.drill,
+        "unlisted": bool(plan.drill),
         "signals": bool(plan.signals),
         "deadlines": bool(clocks),
         "roots": [step.name for step in roots],
-        "root_queues": {step.handlers[RUN].queue: True for step in roots},
-        "keyed_steps": [step.name for step in plan.steps if step.is_map or step.nested],
-        "steps": {step.name: _wire_step(plan, step, clocks.get(step.name), hard) for step in plan.steps},
+        "steps_with_keys": [step.name for step in plan.steps if step.is_map or step.nested],
+        "steps": {
+            step.name: _wire_step(plan, step, clocks.get(step.name), hard) | chords[step.name] for step in plan.steps
+        },
     }
     return msgspec.json.encode(_set_only(flow))
 
@@ -62,6 +64,32 @@ def is_root(plan: Plan, step: StepPlan) -> bool:
     return not step.is_signal and not plan.awaited[step.name]
 
 
+def _chord_roles(plan: Plan, several_roots: bool, has_deadlines: bool) -> dict[str, dict[str, Any]]:
+    """For each step, the nearest join below it, and whether the step is one of several branches on the way there."""
+    joins, parallel = set(), set()
+    for step in plan.steps:
+        sources = [plan.by_name[name] for name in plan.awaited[step.name]]
+        if len(sources) > 1 or any(source.is_map and source.name != step.upstream for source in sources):
+            joins.add(step.name)
+        branches_off = any(len(plan.consumers[source.name]) > 1 for source in sources) if sources else several_roots
+        if branches_off or (step.name not in joins and sources and sources[0].name in parallel):
+            parallel.add(step.name)
+    order, nearest = {step.name: position for position, step in enumerate(plan.steps)}, dict[str, str | None]()
+    for step in reversed(plan.steps):
+        below = (one.name if one.name in joins else nearest.get(one.name) for one in plan.consumers[step.name])
+        nearest[step.name] = min(filter(None, below), key=order.__getitem__, default=None)
+    return {
+        name: _set_only(
+            {
+                "join": nearest[name],
+                "parallel": name in parallel,
+                "follows_one": len(plan.awaited[name]) == 1 and name not in joins and not has_deadlines,
+            }
+        )
+        for name in order
+    }
+
+
 def _wire_step(plan: Plan, step: StepPlan, clocks: list[str] | None, hard: dict[str, set[str]]) -> dict[str, Any]:
     consumers = [] if step.is_signal else plan.consumers[step.name]
     few = len(step.sources) <= MAX_INLINE_SOURCES
@@ -69,7 +97,7 @@ def _wire_step(plan: Plan, step: StepPlan, clocks: list[str] | None, hard: dict[
         {
             "step": consumer.name,
             "streams": plan.streamed.get(consumer.name) == step.name,
-            "hard": step.name in hard[consumer.name] or consumer.upstream == step.name,
+            "required": step.name in hard[consumer.name] or consumer.upstream == step.name,
         }
         for consumer in consumers
     ]
@@ -87,11 +115,10 @@ def _wire_step(plan: Plan, step: StepPlan, clocks: list[str] | None, hard: dict[
             "inputs": len(plan.awaited[step.name]),
             "next": [_set_only(link) for link in links],
             "streamed": any(link["streams"] for link in links),
-            "join": len(step.sources) > 1 or any(plan.by_name[name].is_map for name in step.sources),
             "handlers": handlers,
             "fields": input_fields(plan, step, False) if few else None,
             "item_fields": input_fields(plan, step, True) if few and step.is_map else None,
-            "clocks": clocks,
+            "starts_deadlines": clocks,
             "deadline": step.deadline,
             "effect": step.effect,
             "writes": step.writes,

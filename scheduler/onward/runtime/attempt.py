@@ -20,7 +20,7 @@ from onward.flows.outcomes import Failure
 from onward.flows.plan import COMPENSATE, RECONCILE, RUN, UNDO, EdgePlan, is_forward
 from onward.flows.secrets import secrets_in
 from onward.flows.statuses import Kind, StepStatus
-from onward.ledger.holds import Settlement, settlement
+from onward.ledger.attempts import Settlement, settlement
 from onward.runtime import guards
 from onward.runtime.inputs import Inputs
 from onward.runtime.listing import is_streaming, list_items
@@ -29,6 +29,7 @@ from onward.runtime.situation import Situation, attempt_id
 logger = logging.getLogger("onward")
 
 LOOK_AGAIN = 0.5
+WRITE_STOPPED = Failure(Kind.UNCERTAIN, "Stopped", "it was stopped, since its worker had lost it")
 BREAKER_OPEN = Failure(Kind.TRANSIENT, "BreakerOpen", "the breaker is open after repeated failures")
 
 
@@ -125,7 +126,7 @@ class Attempt(Situation):
 
     def _open_map(self) -> NoReturn:
         unit, read = self.work.unit, self.read
-        opened = replace(unit, phase=Phase.OPEN, listed=True, alone=False, streaming=is_streaming(read))
+        opened = replace(unit, phase=Phase.OPEN, listed=True, suspect="", streaming=is_streaming(read))
         total = list_items(read)
         if unit.role == RUN and (source := self.routine.node.each):
             # The items judge their other inputs themselves, but they do not see where the list came from.
@@ -145,15 +146,12 @@ class Attempt(Situation):
 
     def pass_guards(self) -> None:
         """Raise `NoCall` unless the step's limit and breaker allow a call."""
-        answer, unit, step = guards.ask(self.read), self.work.unit, self.routine.step
-        if answer is True:
-            return
-        if answer is False:
+        answer, unit = guards.ask(self.read), self.work.unit
+        if answer == "WAITS":
             raise NoCall(None)
-        if step.fallbacks and step.use_fallback and not unit.unsure:
+        if answer == "OPEN":
             move = ladder.descend(self.spot, replace(unit, error=BREAKER_OPEN))
             raise NoCall(ladder.logged(move, unit, 0, BREAKER_OPEN))
-        raise NoCall(ladder.unstart(unit, delay=answer, reason="waits for its breaker to close"))
 
     def returned(self, value: object) -> Settlement | None:
         """The handler gave a value."""
@@ -180,9 +178,11 @@ class Attempt(Situation):
             return settlement(work, error.move, extras=error.extras) if error.move else None
         if isinstance(error, Suspend) and self.routine.step.nested:
             return self._suspend(error)
+        if self.cancelled and self.called and self.spot.is_write(unit.role):
+            return self._settle(ladder.lose(self.spot, unit, WRITE_STOPPED, charged=False), WRITE_STOPPED)
         if self.cancelled or (isinstance(error, UnavailableError) and not self.called):
             return settlement(work, ladder.unstart(unit, delay=LOOK_AGAIN))
-        if self.routine.step.nested and not self.routine.step.effect and self._is_halted():
+        if self.routine.step.nested and not self.routine.step.effect and work.abandoned and not unit.closed:
             return settlement(work, Move(replace(unit, status=StepStatus.PENDING, phase=Phase.IDLE, children=())))
         spot = self.spot
         failure = self._classify(error, write=self.called and spot.is_write(unit.role))
@@ -204,10 +204,6 @@ class Attempt(Situation):
     def label(self) -> str:
         """The attempt's name for people: "flow.step"."""
         return f"{self.routine.plan.name}.{self.work.step}"
-
-    def _is_halted(self) -> bool:
-        head, owner = self.work.head, self.read.owner if self.called else self.work.unit
-        return not self.work.unit.closed and (head.cancelled or bool(head.overdue) or owner.halted)
 
     def _suspend(self, wish: Suspend) -> Settlement:
         move = ladder.unstart(self.work.unit, delay=wish.delay)
@@ -253,6 +249,7 @@ class Attempt(Situation):
         unit.took = elapsed * 1000
         unit.attempts += started.role == RUN and not routine.lists_items
         unit.reason, unit.since, unit.due, unit.waiting, unit.children = "", 0, 0, -1, ()
+        unit.suspect, unit.lost = "", unit.lost if failure else ()  # its process has survived it
         if failure or started.logged or started.role != RUN:
             ladder.logged(move, started, unit.took, failure)
         extras = None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine, Generator
 from contextlib import ExitStack
 from typing import Any
 
-from onward.ledger.holds import Settlement
+from onward.ledger.attempts import Settlement
 from onward.runtime import django_db, recovery
 from onward.runtime.attempt import Attempt
 from onward.runtime.events import Events
@@ -57,7 +57,8 @@ def settle_error(attempt: Attempt, error: BaseException, owner: Owner, slot: Slo
         return attempt.raised(error)
     owner.has_failed = True
     now = attempt.work.unit.started + round((time.monotonic() - attempt.began) * 1000)
-    return recovery.settle_lost(attempt.host, attempt.work, recovery.Loss(recovery.Cause.BLAMELESS), 1, now, [])
+    loss = recovery.Loss(recovery.Cause.BLAMELESS)
+    return recovery.settle_lost(attempt.host, attempt.work, loss, recovery.Crowd(), now, [], {})
 
 
 @types.coroutine

@@ -9,8 +9,8 @@ from celery.worker.request import Request
 from kombu import Exchange, Queue
 
 from onward.ledger.address import CONNECT_TIMEOUT
-from onward.ledger.fleet import KOMBU_PRIORITY, celery_queue
-from onward.runtime.chords import JOIN, WORK, LedgerBackend
+from onward.ledger.messages import JOIN_TASK, KOMBU_LEVELS, KOMBU_LIST_SUFFIXES, WORK_TASK, celery_queue
+from onward.runtime.chords import LedgerBackend
 from onward.runtime.events import event_exchange
 from onward.runtime.host import Host
 from onward.runtime.transport import RECONNECT, Messaging
@@ -38,7 +38,7 @@ class WorkRequest(Request):  # type: ignore[misc]
             return
         state.task_ready(self)
         self.acknowledge()
-        self.app.onward_keeper.send_again([self.id])
+        self.app.onward_heartbeat.hurry()
 
 
 def make_celery(host: Host) -> Celery:
@@ -54,12 +54,12 @@ def make_celery(host: Host) -> Celery:
     celery.onward = host
     celery.add_defaults(lambda: _settings(host))
 
-    def work(task: Any) -> str | None:
-        return celery.onward_engine.work(task.request.id, in_chord=bool(task.request.chord))  # type: ignore[no-any-return]
+    def work(*bodies: object) -> None:
+        celery.onward_engine.work([body for body in bodies if isinstance(body, str)])
 
     options = {"ignore_result": True, "send_events": False, "acks_late": True, "Request": WorkRequest}
-    for name in (WORK, JOIN):
-        celery.task(work, name=name, bind=True, shared=False, **options)
+    for name in (WORK_TASK, JOIN_TASK):
+        celery.task(work, name=name, shared=False, **options)
     return celery
 
 
@@ -77,7 +77,7 @@ def _settings(host: Host) -> dict[str, Any]:
     transport: dict[str, Any] = {
         # The ledger notices lost messages in seconds. kombu's own record of them only costs time.
         "ack_emulation": False,
-        "priority_steps": sorted(KOMBU_PRIORITY.values()),
+        "priority_steps": sorted(KOMBU_LIST_SUFFIXES),
         "socket_timeout": BROKER_TIMEOUT,
         "socket_connect_timeout": CONNECT_TIMEOUT,
         "socket_keepalive": True,
@@ -99,7 +99,7 @@ def _settings(host: Host) -> dict[str, Any]:
         "event_queue_prefix": event_exchange(app),
         "result_backend_transport_options": {"global_keyprefix": f"{app}:"},
         "task_default_queue": celery_queue(app, "default"),
-        "task_default_priority": KOMBU_PRIORITY["normal"],
+        "task_default_priority": KOMBU_LEVELS["normal"],
         "task_queues": [declare_queue(celery_queue(app, queue)) for queue in host.all_queues()],
         "worker_prefetch_multiplier": 1,
         "worker_enable_prefetch_count_reduction": False,

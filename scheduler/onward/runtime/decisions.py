@@ -17,27 +17,35 @@ from onward.runtime.host import Host
 
 T = TypeVar("T")
 
+MOST_TRIES = 50  # all but the first hold a lock, so only another decision can come between
+
 
 def intervene(host: Host, run_id: str, change: Callable[[Decision], T], *, dry_run: bool = False) -> T:
     """Apply `change` to a run and advance it. Nothing is written if `change` gives a false value.
 
     A commit whose reply is lost looks stale when it is sent again. The note that it left tells the two apart.
     """
-    decision_id = secrets.token_hex(8)
-    snapshot = runs.read_run(host.ledger, run_id)
+    decision_id, results = secrets.token_hex(8), list[T]()
     while True:
-        revision = snapshot.head.revision
-        decision = Decision(host.policy.applied_to(snapshot.plan), snapshot.state, snapshot.field, decision_id)
-        result = change(decision)
-        if dry_run or not result:
-            return result
-        advance(decision)
-        commit = partial(runs.commit, host.ledger, decision, revision)
-        if _twice(commit) if _has_note(decision.head, decision_id) else commit():
-            return result
-        snapshot = runs.read_run(host.ledger, run_id)
-        if _has_note(snapshot.head, decision_id):
-            return result
+        snapshot = runs.read_to_decide(host.ledger, run_id, busy=bool(results))
+        committed = False
+        try:
+            if _has_note(snapshot.head, decision_id):
+                return results[-1]
+            if len(results) == MOST_TRIES:
+                raise UnavailableError(f"run {run_id} was changed by others {MOST_TRIES} times in a row; try again")
+            revision = snapshot.head.revision
+            decision = Decision(host.policy.applied_to(snapshot.plan), snapshot.state, snapshot.field, decision_id)
+            results.append(change(decision))
+            if dry_run or not results[-1]:
+                return results[-1]
+            advance(decision)
+            commit = partial(runs.commit, host.ledger, decision, revision)
+            if committed := _twice(commit) if _has_note(decision.head, decision_id) else commit():
+                return results[-1]
+        finally:
+            if not committed:
+                runs.unlock(snapshot)
 
 
 def _has_note(head: Head, decision_id: str) -> bool:

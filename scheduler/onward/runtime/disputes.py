@@ -9,7 +9,7 @@ from onward.flows.conflicts import MAX_CANDIDATES, Conflict
 from onward.flows.errors import FinalError
 from onward.flows.plan import Plan
 from onward.ledger import runs
-from onward.ledger.holds import Work
+from onward.ledger.attempts import Work
 from onward.ledger.ledger import Ledger
 from onward.ledger.records import to_json
 

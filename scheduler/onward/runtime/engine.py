@@ -1,4 +1,4 @@
-"""The engine of a worker process: it takes a message's work through the ledger, one exchange after another."""
+"""The engine of a worker process: it claims attempts from the ledger, runs them, and commits their results."""
 
 import asyncio
 import contextvars
@@ -8,27 +8,31 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 from onward.flows.context import running
 from onward.flows.errors import StepCancelled, StepTimeout
-from onward.ledger.holds import Settlement
+from onward.ledger.attempts import Settlement
+from onward.ledger.constants import CLAIM_SIZE, READ_BYTES
 from onward.runtime.attempt import Attempt
 from onward.runtime.calling import call_sync, settle_error
-from onward.runtime.courier import Courier
 from onward.runtime.django_db import LoopThreads
 from onward.runtime.events import Events
 from onward.runtime.flight import Flight
 from onward.runtime.loops import run_past_exits
 from onward.runtime.quota import Quota
+from onward.runtime.results import RESULT_SECONDS, ResultWriter
+from onward.runtime.session import LedgerSession
+from onward.runtime.slots import STOP_ALL
 from onward.runtime.subprocesses import Owner
 from onward.runtime.variables import adopt, own_decimal_context
 
 logger = logging.getLogger("onward")
 
+ROOM = 2 * CLAIM_SIZE  # more than one claim, so that the ledger says when more is ready
 AFTERMATH_SECONDS = 60  # for checking a value or classifying an error, which runs users' code too
 
 
@@ -39,20 +43,19 @@ async def _awaited(result: Awaitable[Any]) -> None:
 class Engine:
     """The prefork pool's engine. Sync handlers have the main thread, where a signal can interrupt them."""
 
-    capacity = 256
-
-    def __init__(self, courier: Courier) -> None:
-        self.courier, self.slot = courier, courier.slot
-        self.events = Events(courier.host.ledger, self.slot)
+    def __init__(self, session: LedgerSession) -> None:
+        self.session, self.slot = session, session.slot
+        self.events = Events(session.host.ledger, self.slot)
         self.loop = asyncio.new_event_loop()
         self.loop.set_default_executor(LoopThreads(thread_name_prefix="asyncio"))
-        self.flight = Flight(self.slot, self.events, self.capacity, self._begin, self._landed_on_loop)
+        self.flight = Flight(self.slot, self.events, session.identity.capacity, self._begin, self._landed_on_loop)
         self.quota: Quota | None = None
         self._started: deque[Attempt] = deque()
         self._finished: list[Settlement] = []
         self._news = asyncio.Event()
         self._talker = ThreadPoolExecutor(1, thread_name_prefix="onward-ledger")
-        self._in_chord = False
+        self._results = ResultWriter(self.slot.results)
+        self._must_commit = False  # before the next sync attempt begins
         self._interruptible: Attempt | None = None
         self._owner = Owner()  # of the interruptible attempt
         self._stops_read = 0
@@ -66,22 +69,23 @@ class Engine:
                 self.loop.run_until_complete(self.loop.create_task(_awaited(result), context=context))
                 adopt(context)
 
-    def work(self, message: str, *, in_chord: bool = False) -> str | None:
-        """Do a message's work and all that keeps going from it. Gives the chord body that it released."""
-        self._in_chord, self.courier.body = in_chord, None
+    def work(self, bodies: Sequence[str] = ()) -> None:
+        """Answer a Celery message: take ready work, and go on for as long as the ledger gives more."""
+        self.slot.woken_at = time.monotonic()
+        started = self._started
         try:
-            self._take(self.courier.exchange(*self._next_exchange(message)))
-            while self._started:
-                if self._started[0].routine.is_async:
+            self._take(self._next_call(woken=True, bodies=bodies)())
+            while started or self._finished or self.session.more_is_ready:
+                if started and self._shares(started[0]):
                     self._run_on_loop(self._fly_until_empty())
+                elif started and not self._must_commit:
+                    self._run_here(started.popleft())
                 else:
-                    self._run_here(self._started.popleft())
-                    self._take(self.courier.exchange(*self._next_exchange()))
+                    self._take(self._next_call()())
         except BaseException:
-            self._started.clear()
-            self.courier.new_hold()
+            started.clear()
+            self.session.restart()
             raise
-        return self.courier.body
 
     def finish(self) -> None:
         """Wait for what is in flight, before the process exits."""
@@ -92,9 +96,11 @@ class Engine:
         end = self.slot.stop_count
         if serials := set(self.slot.stops_since(self._stops_read, end)):
             self._stops_read = end
+            if STOP_ALL in serials:
+                serials.update(range(max(self.slot.begun, self.slot.started - 2 * CLAIM_SIZE), self.slot.started + 1))
             self._stopped = serials | {serial for serial in self._stopped if serial > self.slot.begun}
             if len(self.flight):
-                self.loop.call_soon_threadsafe(self.flight.stop, serials)
+                self.loop.call_soon_threadsafe(self.flight.stop, None if STOP_ALL in serials else serials)
         attempt = self._interruptible
         if attempt is None:
             return
@@ -111,13 +117,23 @@ class Engine:
     def _run_on_loop(self, work: Coroutine[Any, Any, None]) -> None:
         run_past_exits(self.loop.create_task(work), self.flight.fail)
 
-    def _next_exchange(self, messages: str = "") -> tuple[list[Settlement], int, int, str, bool]:
-        finished, self._finished = self._finished, []
-        under_way = len(self.flight.aboard) + len(self._started)
-        room = self.quota.room(self.capacity - under_way, self.slot) if self.quota else self.capacity - under_way
-        return finished, room, under_way, messages, self._in_chord
+    def _shares(self, attempt: Attempt) -> bool:
+        return attempt.routine.is_async or self.session.identity.threads
+
+    def _next_call(self, *, woken: bool = False, bodies: Sequence[str] = ()) -> Callable[[], list[Attempt] | None]:
+        """A call to the ledger with the results so far, or as many of them as one call may carry."""
+        finished, count, size = self._finished, 0, 0
+        while count < len(finished) and count < CLAIM_SIZE and size < READ_BYTES:
+            count, size = count + 1, size + len(finished[count][2])
+        sent, self._finished, self._must_commit = finished[:count], finished[count:], False
+        self._results.sending()
+        side_by_side = sum(map(self._shares, self._started))
+        in_turn, room = len(self._started) - side_by_side, self.quota.room(ROOM, self.slot) if self.quota else ROOM
+        under_way = side_by_side + len(self.flight)
+        return partial(self.session.complete_and_claim, sent, room, under_way, in_turn, woken, bodies)
 
     def _take(self, attempts: list[Attempt] | None) -> None:
+        self._results.delivered()
         if attempts is None:
             self._started.clear()
             self._stopped.clear()
@@ -136,8 +152,10 @@ class Engine:
     def _landed(self, attempt: Attempt, settlement: Settlement | None) -> None:
         if attempt.announced:
             self.events.ended(attempt)
-        if settlement and attempt.work.unit.hold == self.courier.hold:
+        if settlement:
             self._finished.append(settlement)
+            if self._started or len(self.flight):  # one of those could keep this process from sending it
+                self._must_commit = self._results.add(settlement) > RESULT_SECONDS
 
     def _landed_on_loop(self, attempt: Attempt, settlement: Settlement | None) -> None:
         self._landed(attempt, settlement)
@@ -175,19 +193,19 @@ class Engine:
         return call_sync(attempt, self.events)
 
     def _launch_started(self) -> None:
-        while self._started and (self._started[0].routine.is_async or self.courier.post.threads):
+        while self._started and self._shares(self._started[0]):
             self.flight.launch(self._started.popleft())
 
-    async def _converse(self, messages: str = "") -> None:
-        """One exchange for everything that has finished. It leaves the loop only if others need the loop."""
-        exchange = partial(self.courier.exchange, *self._next_exchange(messages))
-        self._take(await self.loop.run_in_executor(self._talker, exchange) if len(self.flight) else exchange())
+    async def _converse(self, *, woken: bool = False, bodies: Sequence[str] = ()) -> None:
+        """One call for everything that has finished. It leaves the loop only if others need the loop."""
+        call = self._next_call(woken=woken, bodies=bodies)
+        self._take(await self.loop.run_in_executor(self._talker, call) if len(self.flight) else call())
         self._launch_started()
 
     async def _fly_until_empty(self) -> None:
         self._launch_started()
-        while len(self.flight) or self._finished:
-            if not self._finished:
+        while len(self.flight):
+            if not self._finished and not self.session.more_is_ready:
                 self._news.clear()
                 await self._news.wait()
             await self._converse()
@@ -196,24 +214,23 @@ class Engine:
 class AsyncEngine(Engine):
     """The async pool's engine. Its loop has a thread of its own, and keeps taking messages while steps wait."""
 
-    capacity = 4096
-
-    def __init__(self, courier: Courier) -> None:
-        super().__init__(courier)
-        self._messages: deque[str] = deque()
+    def __init__(self, session: LedgerSession) -> None:
+        super().__init__(session)
+        self._message: Sequence[str] | None = None
         self._has_room = threading.Event()
         self._waiter = False  # a Celery task waits for `_has_room`
         self._closing = False
         self._variables = contextvars.Context()  # the main thread's, once the start hooks have run
         self._thread = threading.Thread(target=self._run_loop, name="onward-loop", daemon=True)
 
-    def work(self, message: str, *, in_chord: bool = False) -> None:
+    def work(self, bodies: Sequence[str] = ()) -> None:
         """Hand a message to the loop. Celery sends no other until this returns, which is the flow control."""
         if self._thread.ident is None:
             self._variables = contextvars.copy_context()
             self._thread.start()
+        self.slot.woken_at = time.monotonic()
         self._has_room.clear()
-        self.loop.call_soon_threadsafe(self._arrive, message)
+        self.loop.call_soon_threadsafe(self._arrive, bodies)
         self._has_room.wait()
 
     def finish(self) -> None:
@@ -223,8 +240,8 @@ class AsyncEngine(Engine):
             self._thread.join()
         super().finish()
 
-    def _arrive(self, message: str) -> None:
-        self._messages.append(message)
+    def _arrive(self, bodies: Sequence[str]) -> None:
+        self._message = bodies
         self._news.set()
         self._waiter = True
 
@@ -238,19 +255,16 @@ class AsyncEngine(Engine):
 
     async def _serve(self) -> None:
         while not (self._closing and not len(self.flight) and not self._finished):
-            if self._messages or self._finished:
-                messages = " ".join(self._messages)
-                self._messages.clear()
-                await self._converse(messages)
+            bodies, self._message = self._message, None
+            if bodies is not None or self._finished or self.session.more_is_ready:
+                await self._converse(woken=bodies is not None, bodies=bodies or ())
             else:
                 self._news.clear()
                 await self._news.wait()
-            if not len(self.flight) and not self._finished:
-                self.courier.suspect_waits = False
-            if self._waiter and not self._messages and self._can_take_more():
+            if self._waiter and self._message is None and self._can_take_more():
                 self._waiter = False
                 self._has_room.set()
 
     def _can_take_more(self) -> bool:
-        has_room = len(self.flight) <= self.capacity - 256 and not self.courier.suspect_waits
-        return has_room or bool(self.slot.retiring)  # then it hands messages back, and must not hold Celery up
+        has_room = len(self.flight) < self.session.identity.capacity
+        return has_room or bool(self.slot.retiring)  # then it passes messages on, and must not hold Celery up

@@ -12,8 +12,8 @@ from onward.coordinator.state import Move, Phase
 from onward.flows.errors import OnwardError
 from onward.flows.outcomes import Failure
 from onward.flows.plan import RUN
+from onward.ledger.attempts import Work
 from onward.ledger.fleet import publish
-from onward.ledger.holds import Work
 from onward.ledger.ledger import Ledger
 from onward.ledger.records import to_json
 from onward.runtime.attempt import Attempt

@@ -12,7 +12,7 @@ from typing import Any
 
 from onward.flows.context import Context, running
 from onward.flows.errors import StepCancelled, StepTimeout
-from onward.ledger.holds import Settlement
+from onward.ledger.attempts import Settlement
 from onward.runtime.attempt import Attempt
 from onward.runtime.calling import call_async, call_sync, settle_error
 from onward.runtime.events import Events

@@ -2,21 +2,22 @@
 
 import hashlib
 import math
-from typing import Any
+from typing import Any, Literal
 
 from onward.flows.errors import FinalError
 from onward.flows.outcomes import Failure
 from onward.flows.plan import BreakerPlan
 from onward.flows.policy import per_second
 from onward.flows.statuses import RETRYABLE
-from onward.ledger import holds
+from onward.ledger import attempts
 from onward.runtime.inputs import Inputs
 
 
-def ask(inputs: Inputs) -> bool | float:
-    """True to go on; False if the unit now waits for its limit; else the seconds that its breaker stays open."""
+def ask(inputs: Inputs) -> Literal["GO", "OPEN", "WAITS"]:
+    """Whether to make the call, to go to the fallback because the breaker is open, or to leave the unit waiting."""
     step, declared = inputs.routine.step, inputs.routine.node.limit
-    wish: dict[str, Any] = {"breaker": step.breaker and True}
+    request: dict[str, Any] = {"breaker": step.breaker and True}
+    request["has_fallback"] = bool(step.fallbacks) and step.use_fallback and not inputs.work.unit.unsure
     if step.limit:
         name, cost = step.limit.name, 1.0
         if declared and declared.by:
@@ -26,8 +27,8 @@ def ask(inputs: Inputs) -> bool | float:
         if not 0 <= cost < math.inf:
             raise FinalError(f"the limit's cost is {cost}; it must be a number of 0 or more")
         rate = step.limit.rate and per_second(step.limit.rate)
-        wish |= {"name": name, "cost": cost, "concurrency": step.limit.concurrency, "rate": rate}
-    return holds.acquire(inputs.ledger, inputs.work, wish)
+        request |= {"name": name, "cost": cost, "concurrency": step.limit.concurrency, "rate": rate}
+    return attempts.acquire(inputs.ledger, inputs.work, request)
 
 
 def _key_digest(key: object) -> str:

@@ -11,7 +11,7 @@ from onward.flows.outcomes import Outcome
 from onward.flows.plan import RUN, EdgePlan, Mode
 from onward.flows.statuses import StepStatus
 from onward.ledger import runs
-from onward.ledger.holds import Work
+from onward.ledger.attempts import Work
 from onward.ledger.ledger import Ledger
 from onward.ledger.records import unpack_unit
 from onward.runtime.outcomes import item_outcomes, outcome_of

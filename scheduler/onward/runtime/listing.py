@@ -17,7 +17,7 @@ from onward.flows.errors import FinalError
 from onward.flows.plan import MAX_ITEMS, RUN, UNDO, Mode
 from onward.flows.statuses import StepStatus
 from onward.flows.values import split_list
-from onward.ledger import holds, runs
+from onward.ledger import attempts, runs
 from onward.ledger.records import to_json
 from onward.ledger.wiring import read_sources
 from onward.runtime.inputs import Inputs
@@ -52,7 +52,7 @@ def list_items(inputs: Inputs) -> int:
         total = runs.count_items(ledger, work.run_id, step.upstream or "") if arguments is None else len(arguments)
         pages = _forward_pages(inputs, arguments, total, before)
     for number, page in enumerate(pages):
-        if not holds.stage(ledger, work, clear=number == 0, todo=page.todo, fields=page.fields, moves=page.moves):
+        if not attempts.stage(ledger, work, clear=number == 0, todo=page.todo, fields=page.fields, moves=page.moves):
             break
     return total
 

@@ -13,8 +13,7 @@ from onward.flows.flow import Graph
 from onward.flows.nesting import PASSED, Child, Started, Suspend
 from onward.flows.plan import UNDO
 from onward.flows.statuses import Kind, RunStatus, StepStatus
-from onward.ledger import holds, runs
-from onward.ledger.records import unpack_unit
+from onward.ledger import attempts, runs
 from onward.runtime import decisions
 from onward.runtime.host import Host
 from onward.runtime.outcomes import outcome_of
@@ -48,7 +47,7 @@ def moved_past_by(host: Host, run_id: str, head: Head) -> str | None:
 class RunNest:
     """The `Nest` of one attempt."""
 
-    def __init__(self, host: Host, work: holds.Work) -> None:
+    def __init__(self, host: Host, work: attempts.Work) -> None:
         self._host, self._work = host, work
         self.resumed = bool(work.unit.children)
         self.life = work.unit.version
@@ -64,20 +63,14 @@ class RunNest:
         return self._work.unit.started / 1000 + time.monotonic() - self._began
 
     def is_wanted(self) -> bool:
-        work = self._work
-        if work.head.cancelled or work.head.overdue or (self.deadline and self.now >= self.deadline):
-            return False
-        if work.item is None:
-            return not work.unit.halted
-        (owner,) = runs.read_fields(self._host.ledger, work.run_id, [f"s:{work.step}"])
-        return not unpack_unit(owner).halted
+        return not self._work.abandoned
 
     def memo(self) -> bytes | None:
         return runs.read_memo(self._host.ledger, self._work.ref)
 
     def start(self, name: str, graph: Graph, data: bytes, *, replays: int | None = None) -> Started:
         host, run_id = self._host, child_id(self._work.ref, name)
-        if holds.spawn(host.ledger, self._work, run_id, graph.compile(), data):
+        if attempts.spawn(host.ledger, self._work, run_id, graph.compile(), data):
             return Started(run_id, 0)
         earlier = runs.read_run(host.ledger, run_id)
         changed = None if earlier.field("input") == data else data

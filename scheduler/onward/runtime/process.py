@@ -6,19 +6,18 @@ import select
 import signal
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
 
 from celery import Celery, current_app, signals
 from celery.concurrency import asynpool
+from celery.platforms import set_pdeathsig
 
 from onward.runtime import interpreter, subprocesses
-from onward.runtime.chords import publish_chord
-from onward.runtime.courier import Courier, Post
 from onward.runtime.engine import AsyncEngine, Engine
 from onward.runtime.host import Host
 from onward.runtime.quota import Quota
+from onward.runtime.session import LedgerSession, WorkerIdentity
 from onward.runtime.slots import INTERRUPT, Slot
 
 logger = logging.getLogger("onward")
@@ -30,7 +29,7 @@ EXIT_SECONDS = 120  # for the stop hooks and the atexit handlers
 class Assignment:
     """What a worker tells each of its processes."""
 
-    post: Post
+    identity: WorkerIdentity
     quota: Quota | None
 
 
@@ -49,7 +48,7 @@ class PoolProcess:
         signals.worker_process_shutdown.connect(self._exit, weak=False)
 
     def _start(self, **_: Any) -> None:
-        slot, post = self.slot, self._assignment.post
+        slot, identity = self.slot, self._assignment.identity
         slot.pid = os.getpid()
         signal.signal(INTERRUPT, signal.SIG_IGN)
         interpreter.allow_children(f"ForkPoolWorker-{slot.number}")
@@ -57,8 +56,8 @@ class PoolProcess:
             # The pool has made ours the current app, which would send the user's shared tasks to our queues.
             self._users_celery.set_current()
             self._users_celery.set_default()
-        courier = Courier(self._host, post, slot, partial(publish_chord, self._celery, self._host.ledger))
-        engine = self.engine = self._celery.onward_engine = (AsyncEngine if post.threads else Engine)(courier)
+        kind = AsyncEngine if identity.threads and not identity.suspects else Engine
+        engine = self.engine = self._celery.onward_engine = kind(LedgerSession(self._host, identity, slot))
         engine.quota = self._assignment.quota
         signal.signal(INTERRUPT, engine.on_interrupt)
         try:
@@ -67,6 +66,20 @@ class PoolProcess:
             logger.critical("a start hook failed, so this worker stops", exc_info=True)
             slot.broken = slot.draining = 1
         subprocesses.install(slot.family)  # what the hooks have started is theirs to end
+
+    def run_suspects(self) -> NoReturn:
+        """Be a process outside the pool, which runs one group of suspects of a crash and exits."""
+        try:
+            self._assignment = replace(
+                self._assignment, identity=replace(self._assignment.identity, suspects=True), quota=None
+            )
+            set_pdeathsig(signal.SIGKILL)
+            self.take_signals()
+            self._start()
+            self.engine.work()
+            self._exit()
+        finally:
+            os._exit(0)
 
     def take_signals(self) -> None:
         """No handler raises, since an exit could land in a finaliser or in the middle of Celery's work."""

@@ -1,20 +1,21 @@
-"""Settling attempts in the place of a process that died, was killed, or has not begun them."""
+"""Settling attempts in the place of a process that died, was killed, went silent, or has not begun them."""
 
 import logging
 import random
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from msgspec.structs import replace
 
 from onward.coordinator import ladder
-from onward.coordinator.state import Move
+from onward.coordinator.state import LostAttempt, Move, Unit
 from onward.flows.outcomes import Failure
 from onward.flows.plan import RUN
 from onward.flows.statuses import Kind
-from onward.ledger import fleet, holds
-from onward.ledger.holds import Settlement, Work
+from onward.ledger import attempts, fleet
+from onward.ledger.attempts import LAST_NUMBER, Settlement, Work
 from onward.runtime import events, guards
 from onward.runtime.decisions import decide
 from onward.runtime.host import Host
@@ -22,44 +23,62 @@ from onward.runtime.situation import attempt_id
 
 logger = logging.getLogger("onward")
 
+PAGE = 200
+REMEMBERED_LOSSES = 8
+
 
 class Cause(Enum):
-    """Why a hold is taken from its process."""
+    """Why attempts are taken from their process."""
 
-    CRASH = auto()  # the process or its whole worker died or froze
+    CRASH = auto()  # the process died or froze
     KILLED = auto()  # an attempt resisted its timeout or its cancellation, or kept the loop from others
     BLAMELESS = auto()  # a drain ran out, or Redis forgot part of the conversation
+    SILENT = auto()  # its worker has lost its lease, and may be dead or only cut off
+    GONE = auto()  # that worker has not come back within the grace period
 
 
 @dataclass(frozen=True)
 class Loss:
-    """What the main process knows of a child's end. Of a dead worker's children nothing is known."""
+    """What the main process knows of a child's end. Of another worker's children nothing is known."""
 
     cause: Cause
-    begun: float = float("inf")  # later serials never ran
-    overdue: int = 0  # the serial whose kill_after passed
-    executing: int = 0  # the serial that had the loop
+    begun: int = LAST_NUMBER  # attempts with higher numbers never ran
+    overdue: int = 0  # the attempt whose kill_after passed
+    executing: int = 0  # the attempt that had the loop
 
 
-def recover(host: Host, worker: str, hold: str, loss: Loss) -> None:
-    """End a hold. Any worker may do this, and doing it twice does no harm."""
-    while True:
-        now, crowd, works = holds.seize(host.ledger, worker, hold)
-        if not works:
-            return
-        news: list[dict[str, object]] = []
-        settlements = [settle_lost(host, work, loss, crowd, now, news) for work in works]
-        for run_id in holds.recover(host.ledger, hold, settlements):
-            decide(host, run_id)
-        fleet.publish(host.ledger, *events.event_message(host.ledger, news))
+def commit(host: Host, settlements: Sequence[Settlement], *, to_front: bool = False, silent_worker: str = "") -> None:
+    """Settle attempts in their process's place, and make the decisions that follow."""
+    pages = [settlements[first : first + PAGE] for first in range(0, len(settlements), PAGE)]
+    undecided = []
+    for page in reversed(pages) if to_front else pages:
+        undecided += attempts.settle(host.ledger, page, to_front=to_front, silent_worker=silent_worker).decide
+    for run_id in dict.fromkeys(undecided):
+        decide(host, run_id)
 
 
-def take_back(host: Host, worker: str, hold: str, serials: range) -> None:
+def recover(host: Host, worker: str, session: str, loss: Loss) -> None:
+    """Give back a session's attempts, to the front of their queues. Any worker may, and twice does no harm."""
+    silent = worker if loss.cause in (Cause.SILENT, Cause.GONE) else ""
+    ends = loss.cause is not Cause.SILENT
+    owned = attempts.list_attempts(host.ledger, session, begun=loss.begun, ends=ends, silent_worker=silent)
+    returns = attempts.returns_of(host.ledger, list({lost.worker for one in owned.works for lost in one.unit.lost}))
+    news: list[dict[str, object]] = []
+    settlements = []
+    for position, work in enumerate(owned.works):
+        crowd = Crowd(owned.crowd, half=f"{session}.{int(2 * position >= owned.crowd)}")
+        if settlement := settle_lost(host, work, loss, crowd, owned.now, news, returns):
+            settlements.append(settlement)
+    commit(host, settlements, to_front=True, silent_worker=silent)
+    attempts.close_session(host.ledger, worker, session, silent=bool(silent))
+    for first in range(0, len(news), 1000):
+        fleet.publish(host.ledger, *events.event_message(host.ledger, news[first : first + 1000]))
+
+
+def take_back(host: Host, session: str, numbers: range) -> None:
     """Hand back attempts that a living process has not begun, because another keeps it busy."""
-    while works := holds.seize(host.ledger, worker, hold, serials)[2]:
-        settlements = [holds.settlement(work, ladder.unstart(work.unit)) for work in works]
-        for run_id in holds.recover(host.ledger, hold, settlements):
-            decide(host, run_id)
+    works = attempts.list_attempts(host.ledger, session, numbers).works
+    commit(host, [attempts.settlement(work, ladder.unstart(work.unit)) for work in works], to_front=True)
 
 
 def spot_of(host: Host, work: Work, now: int) -> ladder.Spot:
@@ -69,12 +88,34 @@ def spot_of(host: Host, work: Work, now: int) -> ladder.Spot:
     return ladder.Spot(step, work.item is not None, left, random.random())
 
 
-def settle_lost(host: Host, work: Work, loss: Loss, crowd: int, now: int, news: list[dict[str, object]]) -> Settlement:
-    """The settlement of one attempt whose process is gone. Its events are added to `news`."""
-    unit, spot = work.unit, spot_of(host, work, now)
-    if unit.serial > loss.begun:
-        return holds.settlement(work, ladder.unstart(unit))
-    move, failure, counts = _judge(spot, work, loss, crowd)
+@dataclass(frozen=True)
+class Crowd:
+    """How many attempts shared the process, and a name for the half of them that this one is in."""
+
+    size: int = 1
+    half: str = ""
+
+
+def settle_lost(
+    host: Host,
+    work: Work,
+    loss: Loss,
+    crowd: Crowd,
+    now: int,
+    news: list[dict[str, object]],
+    returns: Mapping[str, int],
+) -> Settlement | None:
+    """The settlement of one attempt, or `None` if it waits for its worker. Its events are added to `news`."""
+    spot = spot_of(host, work, now)
+    if work.unit.serial > loss.begun:
+        return attempts.settlement(work, ladder.unstart(work.unit))
+    role = work.unit.role
+    unreturned = (lost for lost in work.unit.lost if lost.role == role and returns.get(lost.worker, 0) < lost.at)
+    unit = replace(work.unit, lost=tuple(unreturned))
+    if loss.cause is Cause.SILENT and _awaits_its_worker(spot, unit, crowd):
+        return None
+    unit.suspect = _group_of(unit, loss, crowd)
+    move, failure, counts = _judge(spot, unit, loss, crowd, now, attempt_id(work.ref, unit.logged))
     move.unit.attempts += counts and unit.role == RUN and not spot.lists_items
     ladder.logged(move, unit, now - unit.started, failure)
     label = f"{host.ledger.plan(work.head.plan).name}.{work.step}"
@@ -84,25 +125,50 @@ def settle_lost(host: Host, work: Work, loss: Loss, crowd: int, now: int, news: 
     breaker, extras = spot.step.breaker, None
     if breaker and unit.role == RUN and failure.kind is Kind.TIMEOUT:
         extras = {"breaker": guards.breaker_news(breaker, failure)}
-    return holds.settlement(work, move, failure.kind if counts else "", extras=extras)
+    return attempts.settlement(work, move, failure.kind if counts else "", extras=extras)
 
 
-def _judge(spot: ladder.Spot, work: Work, loss: Loss, crowd: int) -> tuple[Move, Failure, bool]:
+def _crashes(unit: Unit) -> int:
+    return unit.crashes + sum(lost.was_alone for lost in unit.lost)
+
+
+def _awaits_its_worker(spot: ladder.Spot, unit: Unit, crowd: Crowd) -> bool:
+    """A write may still be under way there, and a last crash would fail a step whose worker may be well."""
+    is_last_crash = crowd.size == 1 and _crashes(unit) + 1 >= ladder.MAX_CRASHES
+    return is_last_crash or (spot.is_write(unit.role) and not spot.step.idempotent)
+
+
+def _group_of(unit: Unit, loss: Loss, crowd: Crowd) -> str:
+    """With whom the attempt runs again, apart from other work; "" if it is not suspected.
+
+    Each crash halves a group, so the one at fault soon runs alone and can be charged.
+    """
+    if crowd.size == 1 or loss.cause is Cause.BLAMELESS:
+        return unit.suspect
+    if unit.serial in (loss.executing, loss.overdue):
+        return f"{crowd.half}.{unit.serial}"
+    if loss.cause is Cause.KILLED:
+        return ""
+    # One lost worker says nothing of the steps that it ran. A second one does.
+    return crowd.half if loss.cause is Cause.CRASH or unit.lost or unit.suspect else ""
+
+
+def _judge(
+    spot: ladder.Spot, unit: Unit, loss: Loss, crowd: Crowd, now: int, failure_id: str
+) -> tuple[Move, Failure, bool]:
     """The move, the failure to record, and whether the attempt counts."""
-    unit, failure_id = work.unit, attempt_id(work.ref, work.unit.logged)
     if loss.cause is Cause.KILLED and unit.serial == loss.overdue and loss.executing in (0, unit.serial):
         kind = Kind.UNCERTAIN if spot.is_write(unit.role) else Kind.TIMEOUT
         failure = Failure(kind, "StepKilled", "it resisted its timeout and was killed", id=failure_id)
-        return ladder.fail(spot, replace(unit, alone=crowd > 1 or unit.alone), failure), failure, True
-    crashed = loss.cause is Cause.CRASH
-    charged = crashed and crowd == 1
-    suspect = (crashed and crowd > 1) or (loss.cause is Cause.KILLED and unit.serial == loss.executing)
-    if crashed:
-        failure = Failure(Kind.CRASH, "ProcessDied", f"its process on {unit.worker} died", id=failure_id)
-    else:
+        return ladder.fail(spot, unit, failure), failure, True
+    if loss.cause in (Cause.KILLED, Cause.BLAMELESS):
         failure = Failure(Kind.CRASH, "ProcessStopped", f"its process on {unit.worker} was stopped", id=failure_id)
-    return (
-        ladder.lose(spot, replace(unit, alone=suspect or unit.alone), failure, charged=charged),
-        failure,
-        charged,
-    )
+        return ladder.lose(spot, unit, failure, charged=False), failure, False
+    how = "died" if loss.cause is Cause.CRASH else "died or was cut off"
+    failure = Failure(Kind.CRASH, "ProcessDied", f"its process on {unit.worker} {how}", id=failure_id)
+    if loss.cause is Cause.SILENT:
+        unit.lost = (*unit.lost, LostAttempt(unit.worker, now, unit.role, crowd.size == 1))[-REMEMBERED_LOSSES:]
+        return ladder.lose(spot, unit, failure, charged=False, words="its worker went silent"), failure, False
+    if charged := crowd.size == 1:
+        unit.crashes, unit.lost = _crashes(unit), ()
+    return ladder.lose(spot, unit, failure, charged=charged), failure, charged

@@ -12,7 +12,7 @@ from onward.flows.steps import Node
 from onward.flows.stored_form import READS_NOTES
 from onward.flows.timing import DEFAULT_TIMEOUT, KILL_GRACE, allowance
 from onward.flows.values import Codec
-from onward.ledger.holds import Work
+from onward.ledger.attempts import Work
 from onward.ledger.wiring import input_fields, read_sources, reads_input
 from onward.runtime.host import Host
 

@@ -14,7 +14,7 @@ from onward.flows.errors import NOTHING
 from onward.flows.outcomes import Failure
 from onward.flows.plan import RECONCILE, RUN, is_forward
 from onward.ledger import runs
-from onward.ledger.holds import Work
+from onward.ledger.attempts import Work
 from onward.runtime.disputes import Findings
 from onward.runtime.host import Host
 from onward.runtime.inputs import Inputs

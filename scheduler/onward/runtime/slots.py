@@ -7,8 +7,11 @@ import ctypes
 import mmap
 import signal
 
+from onward.runtime.results import SharedResults
+
 INTERRUPT = signal.SIGUSR2
 STOP_RING = 8192
+STOP_ALL = -1
 
 _Int, _Time = ctypes.c_int64, ctypes.c_double
 
@@ -24,7 +27,7 @@ class Slot(ctypes.Structure):
         ("signalled", _Int),  # it was itself sent SIGTERM or the like
         ("hold", _Int),  # counts the holds that the child has had
         ("seq", _Int),  # of the last exchange that was answered
-        ("holding_since", _Time),
+        ("woken_at", _Time),  # when it got a message that it has not yet taken to the ledger
         ("started", _Int),  # the last serial that the ledger started
         ("started_at", _Time),
         ("begun", _Int),  # the last serial that the child has begun to run
@@ -34,6 +37,7 @@ class Slot(ctypes.Structure):
         ("timeout_at", _Time),
         ("kill_at", _Time),
         ("kill_serial", _Int),
+        ("results", SharedResults),
         # Written by the main process.
         ("number", _Int),
         ("family", _Int),  # of the marks on the processes that attempts start

@@ -4,56 +4,53 @@ import logging
 import os
 
 from onward.coordinator import ladder
-from onward.ledger import fleet, holds
-from onward.runtime.decisions import decide
+from onward.ledger import attempts, fleet, queues, records
+from onward.ledger.constants import CLAIM_SIZE
+from onward.runtime import recovery
 from onward.runtime.host import Host
-from onward.runtime.recovery import Cause, Loss, recover, spot_of
 
 logger = logging.getLogger("onward")
 
 WARN_AFTER_MS = 5000
-MESSAGES_A_LOOK = 200
+CLAIMS_A_LOOK = 50
 
 
 class StrandedQueues:
     """Only time that this worker has watched counts, so a backlog from before every worker was down is safe."""
 
-    def __init__(self, host: Host, worker: str) -> None:
-        self._host, self._worker = host, worker
+    def __init__(self, host: Host) -> None:
+        self._host = host
         self._unserved_since: dict[str, int] = {}
         self._warned: set[str] = set()
 
-    def look(self) -> None:
-        """Check every queue that has messages."""
+    def look(self, waiting: set[str]) -> None:
+        """`waiting` are the queues that have ready work, and that this worker does not serve."""
+        if not waiting and not self._unserved_since:
+            return
         ledger = self._host.ledger
-        lanes = fleet.lanes(ledger)
-        served = {queue for worker in fleet.live_workers(ledger) for queue in worker.queues} if lanes else set()
+        unserved = waiting - {queue for worker in fleet.live_workers(ledger) for queue in worker.queues}
         now, patience = fleet.server_time(ledger), self._host.settings.stranded_after * 1000
-        lanes = [lane for lane in lanes if lane.queue not in served]
-        self._unserved_since = {lane.queue: self._unserved_since.get(lane.queue, now) for lane in lanes}
-        self._warned &= self._unserved_since.keys()
-        for lane in lanes:
-            waited = now - self._unserved_since[lane.queue]
-            if waited >= WARN_AFTER_MS and lane.queue not in self._warned:
-                self._warned.add(lane.queue)
-                logger.warning("queue %s has work and no worker; start one with -Q %s", lane.queue, lane.queue)
-            if waited >= patience:
-                self._give_up(lane.queue, fleet.messages_before(ledger, lane, int(now - patience), MESSAGES_A_LOOK))
-                fleet.trim(ledger, lane)
+        self._unserved_since = {queue: self._unserved_since.get(queue, now) for queue in unserved}
+        self._warned &= unserved
+        for queue, since in self._unserved_since.items():
+            if now - since >= WARN_AFTER_MS and queue not in self._warned:
+                self._warned.add(queue)
+                logger.warning("queue %s has work and no worker; start one with -Q %s", queue, queue)
+            if now - since >= patience:
+                self._give_up(queue, int(now - patience))
 
-    def _give_up(self, queue: str, messages: list[str]) -> None:
-        host = self._host
-        # Under a lease of its own, which nobody renews: the main process knows only its children's holds.
-        owner = f"{os.urandom(4).hex()}@stranded"
-        who = holds.profile(owner, [queue], threads=True)
-        for message in messages:
-            hold = f"{owner}.{message}"
-            turn = holds.exchange(
-                host.ledger, hold, 1, who, (), room=holds.SERIALS, running=0, held=0, messages=message
-            )
-            works = turn.started if turn else []
-            reason = f"no worker serves the queue {queue}"
-            moves = [(work, ladder.strand(spot_of(host, work, work.unit.started), work.unit, reason)) for work in works]
-            for run_id in holds.recover(host.ledger, hold, [holds.settlement(*move) for move in moves]):
-                decide(host, run_id)
-            recover(host, owner, hold, Loss(Cause.BLAMELESS, begun=0))
+    def _give_up(self, queue: str, before: int) -> None:
+        host, reason = self._host, f"no worker serves the queue {queue}"
+        # Under a lease of its own, which nobody renews: the main process knows only its children's sessions.
+        owner, lease = f"{os.urandom(4).hex()}@stranded", int(host.settings.lease * 1000)
+        taker = attempts.ProcessProfile(owner, {queue: True}, lease, CLAIM_SIZE, 1, threads=True, before=before)
+        profile = records.pack(taker)
+        for sequence in range(1, CLAIMS_A_LOOK):
+            works = attempts.complete_and_claim(host.ledger, profile, owner, sequence, (), CLAIM_SIZE).started
+            if not works:
+                break
+            spots = (recovery.spot_of(host, work, work.unit.started) for work in works)
+            moves = (ladder.strand(spot, work.unit, reason) for spot, work in zip(spots, works, strict=True))
+            recovery.commit(host, list(map(attempts.settlement, works, moves)))
+        attempts.close_session(host.ledger, owner, owner)
+        queues.drop_messages(host.ledger, queue)

@@ -71,11 +71,6 @@ def _tolerant(transport: Any) -> Any:
                     self._return_pending_pop()
             return cancelled
 
-        def unacknowledged(self) -> list[str]:
-            """The ids of the tasks that this channel has delivered, and has not forgotten yet."""
-            headers = (message.headers for message in self.qos._delivered.values())
-            return [str(fields.get("id")) for fields in headers if isinstance(fields, dict)]
-
         def _return_pending_pop(self) -> None:
             """A pop that is under way takes one more message, which would wait here for the whole drain."""
             connection, self._in_poll = self._in_poll, None

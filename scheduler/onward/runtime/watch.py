@@ -4,18 +4,16 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from onward.flows.timing import KILL_GRACE
 from onward.runtime import marks
 from onward.runtime.recovery import Cause, Loss
-from onward.runtime.slots import INTERRUPT, Slot
+from onward.runtime.slots import INTERRUPT, STOP_ALL, Slot
 
-TICK = 0.02
+TICK = 0.008
 STUCK_LOOP = 5.0
 FROZEN = 5.0
-HELD_SECONDS = 0.12  # with two beats and a script, within the promised 250 ms
 
 
 @dataclass
@@ -23,15 +21,17 @@ class Child:
     """One pool process."""
 
     slot: Slot
+    quarantine: bool = False  # it runs suspects of a crash, outside Celery's pool
     made_at: float = field(default_factory=time.monotonic)
     loss: Loss | None = None  # set when this worker kills it
     # Serials and exchanges are numbered anew in each hold, so these begin with the hold's number.
     stopped: dict[tuple[int, int], float] = field(default_factory=dict)  # when each attempt was told to stop
-    released_at: tuple[int, int] = (0, 0)  # the exchange after which its held work was last put back
     taken_back: tuple[int, int] = (0, 0)
     interrupted_for: float = 0.0
     frozen_ticks: int = 0  # not a time, since this process may have been frozen with it
     is_gone: bool = False
+    noticed_gone: bool = False
+    committed: tuple[int, ...] = ()  # the version of its results that the main process has committed
 
     def is_alive(self) -> bool:
         """Celery reaps its children, so this only peeks. Once it says no, what the attempts started is gone too."""
@@ -69,11 +69,24 @@ class Child:
         hold = self.slot.hold
         if new := [serial for serial in serials if (hold, serial) not in self.stopped]:
             now = time.monotonic()
-            recent = {attempt: at for attempt, at in self.stopped.items() if now - at < 2 * KILL_GRACE}
+            recent = {
+                attempt: at for attempt, at in self.stopped.items() if now - at < 2 * KILL_GRACE or attempt[1] < 0
+            }
             self.stopped = recent | {(hold, serial): now for serial in new}
             for serial in new:
                 self.slot.add_stop(serial)
             self.send(INTERRUPT)
+
+    def stop_all(self, session: str, worker: str) -> None:
+        """The ledger has lost the session, so nothing that was claimed in it can be settled."""
+        if self.slot.hold_id(worker) == session:
+            self.stop_attempts([STOP_ALL, self.slot.executing] if self.slot.executing else [STOP_ALL])
+
+    def reap(self) -> None:
+        """Celery reaps only the processes of its pool."""
+        if self.quarantine and self.slot.pid:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(self.slot.pid, 0)
 
     def enforce_times(self, now: float) -> None:
         """Interrupt what is past its timeout, and kill what resists."""
@@ -91,20 +104,3 @@ class Child:
             executing and slot.in_flight > 1 and now - slot.executing_since > STUCK_LOOP
         ):
             self.kill(Cause.KILLED)
-
-
-class Deliveries:
-    """The messages that this worker has taken from their queues and not finished with.
-
-    One may be unclaimed behind a blocked loop, a held GIL or a dead child. Sending a claimed one again does nothing.
-    """
-
-    def __init__(self) -> None:
-        self._first_seen: dict[str, float] = {}
-
-    def slow(self, unfinished: Iterable[str], now: float) -> list[str]:
-        """Those that have been here too long, each only once."""
-        self._first_seen = seen = {message: self._first_seen.get(message, now) for message in unfinished}
-        slow = [message for message, since in seen.items() if now - since > HELD_SECONDS]
-        seen.update(dict.fromkeys(slow, float("inf")))
-        return slow

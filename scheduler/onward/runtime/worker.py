@@ -1,4 +1,4 @@
-"""Running a worker: a Celery worker, a keeper in its main process, and an engine in each child."""
+"""Running a worker: a Celery worker, with a heartbeat in its main process and an engine in each child."""
 
 import logging
 import os
@@ -13,16 +13,15 @@ from celery import Celery, bootsteps, signals
 from celery.concurrency.asynpool import AsynPool
 from celery.concurrency.prefork import TaskPool
 from celery.exceptions import CPendingDeprecationWarning
-from celery.worker import state
 
-from onward.ledger.fleet import celery_queue
+from onward.ledger.messages import celery_queue
 from onward.runtime import interpreter, marks
 from onward.runtime.celery_app import declare_queue
-from onward.runtime.courier import Post
 from onward.runtime.host import Host
-from onward.runtime.keeper import Keeper
+from onward.runtime.main_process import MainProcess
 from onward.runtime.process import Assignment, MessageLoop, PoolProcess
 from onward.runtime.quota import Quota
+from onward.runtime.session import WorkerIdentity
 
 logger = logging.getLogger("onward")
 
@@ -38,10 +37,11 @@ class Worker:
     ) -> None:
         self.host, self.celery = host, celery
         name = f"{os.urandom(4).hex()}@{socket.gethostname()}"
-        self.post = Post(name, queues, threads=pool == "async")
-        self.keeper = celery.onward_keeper = Keeper(host, self.post, processes)
-        self.keeper.unfinished_messages = lambda: [key for key in list(state.requests) if isinstance(key, str)]
-        self._process = PoolProcess(host, celery, Assignment(self.post, quota))
+        self.identity = WorkerIdentity(name, queues, threads=pool == "async")
+        self.main = MainProcess(host, self.identity, processes)
+        self.main.monitor.start_quarantine = self._start_quarantine
+        celery.onward_heartbeat = self.main.heartbeat
+        self._process = PoolProcess(host, celery, Assignment(self.identity, quota))
         self._family = marks.new_family()
         self._told_to_stop = False
 
@@ -54,14 +54,14 @@ class Worker:
         }
         for moment, hook in hooks.items():
             moment.connect(hook, weak=False)
-        self.celery.steps["consumer"].add(_following(self.keeper))
-        self.celery.steps["worker"].add(_draining(self.keeper))
+        self.celery.steps["consumer"].add(_following(self.main))
+        self.celery.steps["worker"].add(_draining(self.main))
         self._quiet_celery()
         worker = self.celery.Worker(
-            hostname=self.post.worker,
-            concurrency=self.keeper.processes,
-            pool_cls=_pool(self.keeper),
-            queues=[celery_queue(self.host.catalog.name, queue) for queue in self.keeper.queues],
+            hostname=self.identity.worker,
+            concurrency=self.main.processes,
+            pool_cls=_pool(self.main),
+            queues=[celery_queue(self.host.catalog.name, queue) for queue in self.main.queues],
             loglevel=log_level,
             quiet=True,
             without_gossip=True,
@@ -72,19 +72,19 @@ class Worker:
         interpreter.flush_files()
         with open(marks.start_reaper(self._family), "wb") as lifeline:
             self._process.after_fork += [lifeline.close, interpreter.disown_finalizers]
-            self.keeper.start()
+            self.main.start()
             try:
                 worker.start()
             finally:
-                self.keeper.stop()
-        return 1 if self.keeper.start_failed else 0 if self._told_to_stop else worker.exitcode or 0
+                self.main.stop()
+        return 1 if self.main.monitor.start_failed else 0 if self._told_to_stop else worker.exitcode or 0
 
     def _quiet_celery(self) -> None:
         """An exit that this worker caused, and has explained, is no error."""
 
         def is_news(record: logging.LogRecord) -> bool:
             is_exit = record.msg == EXIT_MESSAGE and isinstance(record.args, tuple)
-            return not (is_exit and self.keeper.expects_exit(record.args[1]))  # type: ignore[index,arg-type]
+            return not (is_exit and self.main.monitor.expects_exit(record.args[1]))  # type: ignore[index,arg-type]
 
         logging.getLogger("multiprocessing").addFilter(is_news)
 
@@ -92,42 +92,52 @@ class Worker:
         # Advice on Celery's own options, which are not the user's to set. Its log set-up undoes an earlier filter.
         warnings.filterwarnings("ignore", category=CPendingDeprecationWarning)
         signal.signal(signal.SIGQUIT, self._hurry)
-        post, keeper = self.post, self.keeper
-        pool = "async" if post.threads else "prefork"
-        logger.info("worker %s is ready: %d x %s on %s", post.worker, keeper.processes, pool, ", ".join(keeper.queues))
+        identity, main = self.identity, self.main
+        pool = "async" if identity.threads else "prefork"
+        logger.info("worker %s is ready: %d x %s on %s", identity.worker, main.processes, pool, ", ".join(main.queues))
 
     def _on_shutdown(self, how: str, **_: Any) -> None:
         self._told_to_stop = True
-        self.keeper.drain(self.host.settings.drain if how == "Warm" else 0)
+        self.main.monitor.drain(self.host.settings.drain if how == "Warm" else 0)
         signal.signal(signal.SIGINT, self._hurry)
 
     def _hurry(self, *_: object) -> None:
         """End the drain now. Celery's cold shutdown would first wait for the children."""
-        self.keeper.drain(0)
+        self.main.monitor.drain(0)
         if not self._told_to_stop:
             os.kill(os.getpid(), signal.SIGTERM)
 
     def _before_fork(self, **_: Any) -> None:
-        self._process.slot = self.keeper.new_slot()
+        self._process.slot = self.main.monitor.new_slot()
         self._process.slot.family = self._family
 
+    def _start_quarantine(self) -> None:
+        with self.main.background.at_rest():
+            slot = self.main.monitor.new_slot(quarantine=True)
+            slot.family = self._family
+            if pid := os.fork():
+                slot.pid = pid
+                return
+        self._process.slot = slot
+        self._process.run_suspects()
 
-def _pool(keeper: Keeper) -> type:
+
+def _pool(main: MainProcess) -> type:
     class Processes(AsynPool):  # type: ignore[misc]
         Worker = MessageLoop
 
         def _create_worker_process(self, index: int) -> Any:
-            with keeper.at_rest():
+            with main.background.at_rest():
                 return super()._create_worker_process(index)
 
         def _repopulate_pool(self, exitcodes: list[int]) -> None:
             """On the async pool, a process that is being replaced finishes its steps beside its successor."""
-            slots = [child.slot for child in keeper.children] if keeper.post.threads else []
+            slots = [child.slot for child in main.monitor.children] if main.identity.threads else []
             retiring = {slot.pid for slot in slots if slot.retiring and slot.in_flight}
             leaving = [process for process in self._pool if process.pid in retiring]
             for process in leaving:
                 self._all_inqueues.discard(process.inqW_fd)
-            self._processes = keeper.processes + min(len(leaving), keeper.processes)
+            self._processes = main.processes + min(len(leaving), main.processes)
             self.on_grow(0)
             super()._repopulate_pool(exitcodes)
 
@@ -139,17 +149,17 @@ def _pool(keeper: Keeper) -> type:
     return Prefork
 
 
-def _draining(keeper: Keeper) -> type:
+def _draining(main: MainProcess) -> type:
     class Draining(bootsteps.StartStopStep):  # type: ignore[misc]
         """Bounds a shutdown that no SIGTERM began, such as one after an error in Celery."""
 
         def close(self, worker: Any) -> None:
-            keeper.drain(keeper.host.settings.drain)
+            main.monitor.drain(main.host.settings.drain)
 
     return Draining
 
 
-def _following(keeper: Keeper) -> type:
+def _following(main: MainProcess) -> type:
     class Following(bootsteps.StartStopStep):  # type: ignore[misc]
         """Shows that the consumer is alive, replaces dead children, and takes up queues that policy has added."""
 
@@ -162,16 +172,13 @@ def _following(keeper: Keeper) -> type:
         def stop(self, consumer: Any) -> None:
             if self.timer:
                 self.timer.cancel()
-            if consumer.task_consumer:
-                # Celery has just dropped what it had received and not yet handed to a child.
-                keeper.send_again(consumer.task_consumer.channel.unacknowledged())
 
         def tick(self, consumer: Any) -> None:
-            keeper.consumer_seen_at = time.monotonic()
+            main.consumer_seen_at = time.monotonic()
             # Celery hears of an exit a moment before it can reap the child, and then looks again only after 5 s.
             consumer.pool.maintain_pool()
-            for queue in keeper.queues:
-                name = celery_queue(keeper.host.catalog.name, queue)
+            for queue in main.queues:
+                name = celery_queue(main.host.catalog.name, queue)
                 if not consumer.task_consumer.consuming_from(name):
                     consumer.app.amqp.queues.select_add(declare_queue(name))
                     consumer.add_task_queue(name)

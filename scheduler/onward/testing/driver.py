@@ -13,15 +13,16 @@ from typing import TypeVar
 
 from onward.client.waiting import Waiting
 from onward.flows.context import running
+from onward.flows.errors import OnwardError
 from onward.flows.names import MAX_SECONDS, Duration, seconds
-from onward.ledger import holds, runs, virtual
-from onward.ledger.holds import WorkerInfo
+from onward.ledger import attempts, runs, virtual, workers
+from onward.ledger.workers import WorkerInfo
 from onward.runtime.attempt import Attempt
-from onward.runtime.courier import Courier, Post
 from onward.runtime.decisions import decide
 from onward.runtime.engine import Engine
+from onward.runtime.heartbeat import DECISIONS_AT_ONCE
 from onward.runtime.host import Host
-from onward.runtime.keeper import DECISIONS_AT_ONCE
+from onward.runtime.session import LedgerSession, WorkerIdentity
 from onward.runtime.slots import Slot
 from onward.testing.stage import Stage
 
@@ -45,9 +46,9 @@ class Driver(Waiting):
     def start(self, *, hooks: bool) -> None:
         """Join the app as a worker of all its queues."""
         host = self._host
-        virtual.grant_lasting_lease(host.ledger, WORKER, self.now)
         info = WorkerInfo(WORKER, host.all_queues(), 1, "prefork", os.getpid())
-        holds.beat(host.ledger, WORKER, since=self.now, room=0, info=info)
+        self._renewal = workers.Renewal(info, lease=MAX_SECONDS * 1000, grace=0)  # a lease that no clock outruns
+        workers.heartbeat(host.ledger, since=0, room=0, renewal=self._renewal)
         self._add_engine()
         if hooks:
             _outside_loop(partial(self._engines[0][0].run_hooks, host.catalog.on_start))
@@ -98,31 +99,33 @@ class Driver(Waiting):
 
     def _free_engine(self) -> tuple[Engine, threading.Lock]:
         """The first engine; for a handler that waits for a run, the one after its own."""
-        attempt, own_holds = running.get(), [engine.courier.hold for engine, _ in self._engines]
+        attempt, own_holds = running.get(), [engine.session.id for engine, _ in self._engines]
         if not isinstance(attempt, Attempt) or (hold := attempt.work.unit.hold) not in own_holds:
             return self._engines[0]
-        holds.release(self._host.ledger, hold)
         if hold == own_holds[-1]:
             self._add_engine()
         return self._engines[own_holds.index(hold) + 1]
 
     def _add_engine(self) -> None:
-        slot, post = Slot(number=len(self._engines) + 1), Post(WORKER, None, threads=False)
-        courier = Courier(self._host, post, slot, partial(holds.resend, self._host.ledger))
-        self._engines.append((Engine(courier), threading.Lock()))
+        slot, identity = Slot(number=len(self._engines) + 1), WorkerIdentity(WORKER, None, threads=False, batch=1)
+        self._engines.append((Engine(LedgerSession(self._host, identity, slot)), threading.Lock()))
 
     def _take_turn(self, engine: Engine, until: int | None) -> bool:
         """Do one thing: a message, else what is due, else a skip to what is due next. False if there is none."""
         host, stage = self._host, self._stage
         # The sweep comes first, so that a deadline beats work that was ready at the same moment.
-        news = holds.beat(host.ledger, WORKER, since=self._last_beat, room=DECISIONS_AT_ONCE)
+        news = workers.heartbeat(host.ledger, since=self._last_beat, room=DECISIONS_AT_ONCE, renewal=self._renewal)
+        if news.errors:
+            raise OnwardError(f"the sweep failed on {news.errors[0]}")
+        sessions = [session for session, _ in news.sessions] if news.has_stops and stage.next_due else []
+        stops = {(one, number) for one in sessions for number in attempts.find_unwanted(host.ledger, one, 0)}
         self._last_beat = news.now
         host.follow_policy(news.revision.encode())
         for run_id in news.decide:
             decide(host, run_id)
-        if news.decide or stage.release(self.now, news.holds):
+        if news.decide or stage.release(self.now, stops):
             return True
-        if message := virtual.pop_message(host.ledger):
+        if (message := virtual.pop_message(host.ledger, host.all_queues())) is not None:
             engine.work(message)
             if interrupt := stage.interrupt:
                 stage.interrupt = None

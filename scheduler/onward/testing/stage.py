@@ -14,11 +14,9 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from onward.flows.errors import FinalError, StepCancelled, StepTimeout
-from onward.ledger import holds
-from onward.ledger.holds import HoldNews, Settlement
+from onward.ledger.attempts import Settlement
 from onward.runtime import recovery
 from onward.runtime.attempt import Attempt, NoCall
-from onward.runtime.decisions import decide
 from onward.runtime.slots import INTERRUPT
 from onward.testing.forcing import Forced, Script, sends_celery_task
 
@@ -87,20 +85,18 @@ class Stage:
         self._parked.append(_Parked(attempt, attempt.work.unit.started + round(seconds * 1000), forced))
         raise NoCall(None)
 
-    def release(self, now: int, news: list[HoldNews]) -> bool:
+    def release(self, now: int, stops: set[tuple[str, int]]) -> bool:
         """Settle the parked attempts that are due, or that nobody awaits any more. False if there are none."""
-        stops = {(hold.id, serial) for hold in news for serial in hold.stops}
         released = False
         for parked in list(self._parked):
             attempt, unit = parked.attempt, parked.attempt.work.unit
             attempt.cancelled = (unit.hold, unit.serial) in stops
             if attempt.cancelled or parked.due <= now:
                 self._parked.remove(parked)
-                released, hold = True, unit.hold
+                released = True
                 attempt.began = time.monotonic() - (now - unit.started) / 1000
                 settlement = _settlement(attempt, parked.forced, now)
-                for run_id in holds.recover(attempt.host.ledger, hold, [settlement] if settlement else []):
-                    decide(attempt.host, run_id)
+                recovery.commit(attempt.host, [settlement] if settlement else [])
         return released
 
 
@@ -111,7 +107,8 @@ def _settlement(attempt: Attempt, forced: Forced | None, now: int) -> Settlement
         attempt.timed_out = True
         return attempt.raised(StepTimeout())
     if forced.crashes:
-        return recovery.settle_lost(attempt.host, attempt.work, recovery.Loss(recovery.Cause.CRASH), 1, now, [])
+        crash = recovery.Loss(recovery.Cause.CRASH)
+        return recovery.settle_lost(attempt.host, attempt.work, crash, recovery.Crowd(), now, [], {})
     try:
         value = forced.outcome()
     except BaseException as error:

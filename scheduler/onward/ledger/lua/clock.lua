@@ -1,5 +1,5 @@
 -- Redis's clock, in milliseconds.
-local function clock()
+return function()
   local time = redis.call('TIME')
   return time[1] * 1000 + math.floor(time[2] / 1000)
 end

@@ -1,126 +1,96 @@
--- Celery messages. A message holds only its id, under which the ledger keeps the refs that it carries.
---
--- A lane is a queue at one priority, written "queue:priority", and is one of kombu's lists.
+-- Celery messages. They carry no work: each tells one process to take from the ready lists, so one that is lost,
+-- late or doubled does no harm. A lane is a queue at one priority, written "queue:priority".
+local context = require('context')
+local writes = require('writes')
 
-local RIDE_MS = 100  -- how long new work may join an unclaimed message; a lost one then holds up little
-local KOMBU_PRIORITY = {high = 0, normal = 3, low = 6}
-local message_count = 0
+local messages = {}
+local call, format = redis.call, string.format
+local LEVELS, LIST_SUFFIXES, WAKE_LEVEL = Const.KOMBU_LEVELS, Const.KOMBU_LIST_SUFFIXES, Const.KOMBU_WAKE_LEVEL
+local sent = 0
 
-local function lane_of(run, step, role)
-  return queue_of(step, role) .. ':' .. (run.head.priority or 'normal')
-end
-
-local function lane_of_message(id)
-  return string.match(id, '^([^:]+:%l+):')
-end
-
-local function kombu_list(lane)
+local function route(lane)
   local queue, priority = string.match(lane, '^(.+):(%l+)$')
-  local level = KOMBU_PRIORITY[priority]
-  queue = P .. 'queue:' .. queue
-  return level == 0 and queue or queue .. '\006\022' .. level, queue, level
+  return context.prefix .. Key.CELERY_QUEUE .. queue, LEVELS[priority]
 end
 
-local function unique()
-  message_count = message_count + 1
-  return string.format('%d-%d', NOW, message_count)
+local function list_of(queue, level)
+  return queue .. LIST_SUFFIXES[level]
 end
 
--- Stamps keep the order of the list, so a message at the front gets one below all the others.
-local function stamp(lane, id, front)
-  local sent = P .. 'sent:' .. lane
-  local oldest = front and call('ZRANGE', sent, 0, 0, 'WITHSCORES')[2]
-  call('ZADD', sent, oldest and oldest - 1 or NOW, id)
-  call('SADD', P .. 'lanes', lane)
+-- A delivery tag must be new each time. It begins with the time that the message counts as sent.
+local function new_tag(time)
+  sent = sent + 1
+  return format('%d-%d', time or context.now, sent)
 end
 
--- Celery's protocol 2, as kombu's Redis transport stores it. The body is base64 of [[], {}, {}].
-local function push(lane, id, front)
-  local list, queue, level = kombu_list(lane)
-  stamp(lane, id, front)
-  call(front and 'RPUSH' or 'LPUSH', list,
-    '{"body":"W1tdLCB7fSwge31d","content-encoding":"utf-8","content-type":"application/json",' ..
-    '"headers":{"lang":"py","task":"onward.work","id":"' .. id .. '"},' ..
-    '"properties":{"body_encoding":"base64","priority":' .. level .. ',"delivery_tag":"' .. unique() ..
-    '","delivery_info":{"exchange":"","routing_key":"' .. queue .. '"}}}')
+local function time_of(message)
+  return tonumber(string.match(message, Const.MESSAGE_TIME_PATTERN))
 end
 
-local function fill_message(lane, refs, first, last)
-  local id = lane .. ':' .. unique()
-  call('RPUSH', P .. 'message:' .. id, slice(refs, first, last))
-  return id
+-- Sees to it that a message waits for this lane.
+--
+-- It normally waits in a list of its own, below every priority, so that `others_wait` can overlook it. Behind
+-- ordinary Celery tasks it takes its place in their list instead, or a backlog of them would starve the lane.
+function messages.wake(lane)
+  local queue, level = route(lane)
+  local newest = call('LINDEX', list_of(queue, level), 0)
+  if not newest then level, newest = WAKE_LEVEL, call('LINDEX', list_of(queue, WAKE_LEVEL), 0) end
+  if newest and time_of(newest) then return end
+  local tag = new_tag()
+  call('LPUSH', list_of(queue, level), format(Const.WAKE_MESSAGE, tag, level, tag, queue))
 end
 
--- Records a message that the caller will publish through Celery. If it never does, the sweep will.
-local function record_message(lane, refs, first, last)
-  local id = fill_message(lane, refs, first, last)
-  stamp(lane, id)
-  return id
+-- A chord's id is the id of its body's task.
+local function chord_id(join_ref)
+  return (string.gsub(join_ref, '|', '.')) .. '.join'
 end
 
-local function post(lane, ref)
-  outbox = outbox or {}
-  local refs = outbox[lane]
-  if refs then refs[#refs + 1] = ref else outbox[lane] = {ref} end
-end
-
-local function role_at(at)
-  return at.unit and at.unit.role or at.role
-end
-
-local function enqueue(at)
-  post(lane_of(at.run, at.step, role_at(at)), at.ref)
-end
-
--- New work rides along in the lane's latest message while no worker has claimed it.
-local function send_outbox()
-  for lane, refs in pairs(outbox) do
-    local open, first = app.open[lane], 1
-    if open and NOW - open.at < RIDE_MS and open.size < BATCH then
-      local room = BATCH - open.size
-      open.size = call('RPUSHX', open.key, slice(refs, 1, room))
-      if open.size > 0 then first = room + 1 end
-    end
-    for start = first, #refs, BATCH do
-      local id = fill_message(lane, refs, start, start + BATCH - 1)
-      push(lane, id)
-      app.open[lane] = {key = P .. 'message:' .. id, at = NOW, size = math.min(BATCH, #refs - start + 1)}
-    end
-  end
-  outbox = nil
-end
-
--- Puts held work back at the front, in two messages, so that two idle workers can share it.
-local function hand_back(lane, refs)
-  local size = math.min(BATCH, math.ceil(#refs / 2))
-  for start = math.floor((#refs - 1) / size) * size + 1, 1, -size do
-    push(lane, fill_message(lane, refs, start, start + size - 1), true)
+function messages.send_headers(lane, join_ref, count)
+  local queue, level = route(lane)
+  local chord = chord_id(join_ref)
+  for index = 0, count - 1 do
+    local tag = new_tag()
+    call('LPUSH', list_of(queue, level), format(Const.HEADER_MESSAGE, chord, tag, chord, index, level, tag, queue))
   end
 end
 
--- Takes a message's refs. A message that was claimed before has none.
-local function take_message(id)
-  local lane = lane_of_message(id)
-  if not lane then return {} end
-  local key = P .. 'message:' .. id
-  local refs = call('LRANGE', key, 0, -1)
-  call('DEL', key)
-  call('ZREM', P .. 'sent:' .. lane, id)
-  return refs, lane
+-- `entry` is the join's entry in its lane's list of joins. A body that is sent `again` keeps its place in time.
+function messages.send_body(lane, entry, again)
+  local queue, level = route(lane)
+  local time, ref = string.match(entry, '^(%d+) (.+)$')
+  local message = format(Const.BODY_MESSAGE, lane .. ' ' .. entry, chord_id(ref), level, new_tag(tonumber(time)), queue)
+  writes.command(again and 'RPUSH' or 'LPUSH', list_of(queue, level), message)
 end
 
--- How many processes serve a queue.
-local function slots_for(queue)
-  local known = app.slots[queue]
-  if not known or NOW - known.at > 500 then
-    known = {at = NOW, count = 0}
-    for _, stored in ipairs(call('HVALS', P .. 'workers')) do
-      local worker = cjson.decode(stored)
-      for _, served in ipairs(worker.queues) do
-        if served == queue then known.count = known.count + worker.processes end
-      end
-    end
-    app.slots[queue] = known
-  end
-  return math.max(known.count, 1)
+-- Every message for the lane that was sent before this time has left its list.
+function messages.delivered_before(lane)
+  local oldest = call('LINDEX', list_of(route(lane)), -1)
+  if not oldest then return context.now end
+  return time_of(oldest) or 0
 end
+
+-- The lists of these queues that hold anything but a plain wake-up: headers, bodies and ordinary Celery tasks.
+function messages.lists_of(queues)
+  local found = {}
+  for queue in pairs(queues) do
+    for _, level in pairs(LEVELS) do found[#found + 1] = list_of(context.prefix .. Key.CELERY_QUEUE .. queue, level) end
+  end
+  return found
+end
+
+function messages.others_wait(lists)
+  return call('EXISTS', unpack(lists)) > 0
+end
+
+-- Drops some of the oldest messages of a lane that has neither work nor a worker.
+function messages.drop_unneeded(lane)
+  local queue, level = route(lane)
+  for _, list in ipairs({list_of(queue, level), list_of(queue, WAKE_LEVEL)}) do
+    for _ = 1, 1000 do
+      if not time_of(call('LINDEX', list, -1) or '') then break end
+      call('RPOP', list)
+    end
+  end
+end
+
+return messages

@@ -1,147 +1,162 @@
 -- The sweep: everything that is due, in bounded batches.
+local breakers = require('breakers')
+local context = require('context')
+local finish = require('finish')
+local graph = require('graph')
+local limits = require('limits')
+local lists = require('lists')
+local messages = require('messages')
+local moves = require('moves')
+local queues = require('queues')
+local retention = require('retention')
+local runs = require('runs')
+local schedules = require('schedules')
+local timers = require('timers')
+local units = require('units')
+local writes = require('writes')
 
-local SWEEP_BATCH = 400
+local sweep = {}
+local call = redis.call
+local MOST_DUE = 400
+local MOST_EFFORT = 1000
+local PAGE = 256
 local DECISION_LEASE_MS = 3000
-local VANISHED_MS = 5000
+local AFTER_ERROR_MS, AFTER_LOCK_MS = 1000, 5
+local DELIVERY_MS = 1000  -- a body that left its list so long ago, and was not claimed, is lost
 
-local on_due = {}
+local on_timer = {tick = schedules.on_timer, breaker = breakers.on_timer}
 
-function on_due.unit(ref)
-  local at = locate(ref)
-  if at and at.unit.phase == 'delayed' then make_ready(at) end
+function on_timer.unit(ref)
+  local unit = units.find(ref)
+  if unit and unit.state.phase == Phase.DELAYED then moves.make_ready(unit) end
 end
 
-function on_due.start(id)
-  local run = load_run(id)
-  if run then start_run(run) end
+function on_timer.start(id)
+  local run = runs.load(id)
+  if run then graph.start_run(run) end
 end
 
-function on_due.resume(scope)
-  read_config()  -- another release's library may have lifted the pause, and left this cache as it was
-  if app.config.paused and app.config.paused[scope] then return end
-  local entries = call('LPOP', P .. 'paused:' .. scope, 4 * BATCH)
-  for _, entry in ipairs(entries or {}) do post(string.match(entry, '^(%S+) (.+)$')) end
-  if entries then call('ZADD', P .. 'due', NOW, 'resume|' .. scope) end
+function on_timer.resume(scope)
+  context.read_config()  -- another release's library may have lifted the pause, and left this cache as it was
+  if context.config.paused and context.config.paused[scope] then return end
+  local paused = lists.open(context.prefix .. Key.PAUSED .. scope)
+  for _ = 1, 4 * PAGE do
+    if not lists.peek(paused) then return end
+    queues.push(string.match(lists.pop(paused), '^(%S+) (.+)$'))
+  end
+  timers.set('resume|' .. scope, context.now)
 end
 
-function on_due.cancel(where)
+-- Cancels the children of a halted step, a page at a time.
+function on_timer.cancel(where)
   local id, name, offset = string.match(where, '^(.+)|(.+)|(%d+)$')
-  local parent = load_run(id, name)
-  local step = parent and parent.plan.steps[name]
-  -- After a replay the children are wanted again.
-  if not step or not step_unit(parent, step).halted then return end
-  local children = call('LRANGE', parent.key .. ':children:' .. name, offset, offset + BATCH - 1)
+  local parent = units.find(id .. '|' .. name)
+  if not parent or not parent.state.halted then return end  -- after a replay the children are wanted again
+  local children = call('LRANGE', parent.run.key .. RunKey.CHILDREN .. name, offset, offset + PAGE - 1)
   for _, child_id in ipairs(children) do
-    local child = load_run(child_id)
-    if child and not child.head.settled and not child.head.cancelled then cancel_run(child) end
+    local child = runs.load(child_id)
+    if child and not child.head.settled and not child.head.cancelled then runs.cancel(child) end
   end
-  if #children == BATCH then call('ZADD', P .. 'due', NOW, 'cancel|' .. id .. '|' .. name .. '|' .. offset + BATCH) end
+  if #children == PAGE then timers.set('cancel|' .. id .. '|' .. name .. '|' .. offset + PAGE, context.now) end
 end
 
-function on_due.orphan(where)
+-- Lets go of the children of a step that was deleted.
+function on_timer.orphan(where)
   local id, name = string.match(where, '^(.+)|(.+)$')
-  local children = call('LPOP', P .. 'run:' .. id .. ':children:' .. name, BATCH)
-  for _, child_id in ipairs(children or {}) do
-    local child = load_run(child_id)
-    if child then child.head.parent, child.orphaned, child.revised = nil, true, true end
+  local children = lists.open(context.prefix .. Key.RUN .. id .. RunKey.CHILDREN .. name)
+  for _ = 1, PAGE do
+    if not lists.peek(children) then return end
+    local child = runs.load(lists.pop(children))
+    if child then child.head.parent, child.orphaned, child.changed = nil, true, true end
   end
-  if children then call('ZADD', P .. 'due', NOW, 'orphan|' .. where) end
+  timers.set('orphan|' .. where, context.now)
 end
 
-local function due_in(key, limit)
-  return call('ZRANGE', P .. key, '-inf', NOW, 'BYSCORE', 'LIMIT', 0, limit)
+local function fire(timer)
+  local kind, subject = string.match(timer, '^(%l+)|(.+)$')
+  on_timer[kind](subject)
 end
 
--- Gives the runs that the caller must decide. They come up again if it never does.
-local function sweep_due(room)
-  local decide, heavy = {}, 0
-  for _, member in ipairs(due_in('due', SWEEP_BATCH)) do
-    local kind, subject = string.match(member, '^(%l+)|(.+)$')
-    if kind ~= 'decide' then
-      call('ZREM', P .. 'due', member)
-      on_due[kind](subject)
-      heavy = heavy + ((kind == 'unit' or kind == 'start') and 0 or 1)
-      if heavy >= 4 then break end
-    elseif call('EXISTS', P .. 'run:' .. subject) == 0 then
-      call('ZREM', P .. 'due', member)
+-- Runs `change` and writes what it did. Gives nil, or the text of the error, in which case nothing is lost.
+local function protected(change, ...)
+  context.discard()
+  local ok, problem = pcall(function(...)
+    change(...)
+    finish.write()
+  end, ...)
+  return not ok and tostring(type(problem) == 'table' and problem.err or problem) or nil
+end
+
+local function handle_members(key, handle, members)
+  for _, member in ipairs(members) do
+    if context.effort > MOST_EFFORT then break end
+    writes.sorted_set(key)[member] = false
+    handle(member)
+  end
+end
+
+-- If a batch fails, its members are handled one by one, so that one which keeps failing holds up no other.
+local function handle_due(key, handle, members, errors)
+  if not members[1] or not protected(handle_members, key, handle, members) then return end
+  for _, member in ipairs(members) do
+    local problem = protected(handle_members, key, handle, {member})
+    local is_locked = problem and string.find(problem, Reply.LOCKED, 1, true)
+    if problem then call('ZADD', key, context.now + (is_locked and AFTER_LOCK_MS or AFTER_ERROR_MS), member) end
+    if problem and not is_locked and #errors < 5 then errors[#errors + 1] = member .. ': ' .. problem end
+  end
+end
+
+local function due_in(key)
+  return call('ZRANGE', key, '-inf', context.now, 'BYSCORE', 'LIMIT', 0, MOST_DUE)
+end
+
+-- Gives up to `room` runs that the caller must decide. They come up again if it never does.
+function sweep.run(room, errors)
+  local prefix, decide, others = context.prefix, {}, {}
+  local key = prefix .. Key.TIMERS
+  for _, timer in ipairs(due_in(key)) do
+    local id = string.match(timer, '^decide|(.+)$')
+    if not id then
+      others[#others + 1] = timer
+    elseif call('EXISTS', prefix .. Key.RUN .. id) == 0 then
+      call('ZREM', key, timer)
     elseif #decide < room then
-      call('ZADD', P .. 'due', NOW + DECISION_LEASE_MS, member)
-      decide[#decide + 1] = subject
+      call('ZADD', key, context.now + DECISION_LEASE_MS, timer)
+      decide[#decide + 1] = id
     end
   end
+  handle_due(key, fire, others, errors)
+  handle_due(prefix .. Key.LIMIT_REVIEWS, limits.load, due_in(prefix .. Key.LIMIT_REVIEWS), errors)
+  handle_due(prefix .. Key.EXPIRY, retention.expire, due_in(prefix .. Key.EXPIRY), errors)
   return decide
 end
 
-local function sweep_limits()
-  for _, name in ipairs(due_in('limits', SWEEP_BATCH / 4)) do
-    local probing = call('ZSCORE', P .. 'limits', name) == '0'
-    local limit, key = load_limit(name)
-    pump(name, limit, key, probing)
-    if #run_list > SWEEP_BATCH then return end
+local function resend_bodies(lane, list)
+  local before = math.min(messages.delivered_before(lane), context.now - DELIVERY_MS)
+  local entries = call('LRANGE', list.key, 0, PAGE - 1)
+  for i = #entries, 1, -1 do
+    if queues.time_of(entries[i]) < before then messages.send_body(lane, entries[i], true) end
   end
 end
 
-local function sweep_expired()
-  for _, id in ipairs(due_in('expiry', SWEEP_BATCH / 2)) do
-    call('ZREM', P .. 'expiry', id)
-    local run = load_run(id)
-    if run and run.was_expiring and not run.revised then
-      for _, name in ipairs(run.plan.keyed_steps) do drop_step_keys(run, name, run.plan.steps[name]) end
-      call('ZREM', index_key(run.plan, run.head.status), id)
-      call('UNLINK', run.key, run.key .. ':history', run.key .. ':memos', run.key .. ':disputes',
-        run.key .. ':rulings')
-      runs[id] = false
+-- Replaces messages that were lost, or that wait in a process which cannot act on them.
+function sweep.replace_messages(names, errors)
+  errors[#errors + 1] = protected(function()
+    for _, name in ipairs(names) do
+      local lane, _, _, kind = queues.parse(name)
+      local list = queues.list(name)  -- the end of the call wakes the lane of every list that was opened
+      if kind == ListKind.JOINS then resend_bodies(lane, list) end
     end
-  end
+  end)
 end
 
--- A message has left its list once the list is empty or its oldest message is newer. If it then stays
--- unclaimed, it has vanished. Age alone says nothing: that may be an honest backlog.
-local function find_vanished(lane)
-  local sent = P .. 'sent:' .. lane
-  local oldest_id, oldest = oldest_message((kombu_list(lane)))
-  local oldest_stamp = oldest_id and call('ZSCORE', sent, oldest_id)
-  if oldest and not oldest_stamp then return end
-  local left = call('ZRANGE', sent, '-inf', oldest and '(' .. oldest_stamp or '+inf', 'BYSCORE', 'LIMIT', 0, 2000)
-  for _, id in ipairs(left) do call('ZADD', P .. 'missing', 'NX', NOW + VANISHED_MS, id) end
-  if not oldest and #left == 0 then call('SREM', P .. 'lanes', lane) end
-end
-
-local function resend_vanished()
-  for _, id in ipairs(due_in('missing', SWEEP_BATCH)) do
-    call('ZREM', P .. 'missing', id)
-    local lane = lane_of_message(id)
-    if call('EXISTS', P .. 'message:' .. id) == 1 then
-      push(lane, id, true)
-    else
-      call('ZREM', P .. 'sent:' .. lane, id)
-    end
-  end
-end
-
-local function write_stats()
-  for field, amount in pairs(app.stats) do call('HINCRBYFLOAT', P .. 'stats', field, amount) end
-  app.stats = {}
-end
-
--- The holds of workers whose lease has run out.
-local function sweep_leases()
-  local dead, expired = {}, due_in('leases', SWEEP_BATCH / 2)
-  if #expired == 0 or NOW < (tonumber(call('HGET', P .. 'config', 'forgiven')) or 0) then return dead end
-  for _, worker in ipairs(expired) do
-    call('HDEL', P .. 'workers', worker)
-    local holds = call('SRANDMEMBER', P .. 'holds:' .. worker, 50)
-    if #holds == 0 then call('ZREM', P .. 'leases', worker) end
-    for _, hold in ipairs(holds) do dead[#dead + 1] = {worker, hold} end
-    if #dead >= SWEEP_BATCH / 2 then break end
-  end
-  return dead
-end
-
-local function next_due()
+-- When something is next due, or nil.
+function sweep.next_time()
   local soonest = math.huge
-  for _, key in ipairs({'due', 'limits', 'expiry', 'missing'}) do
-    soonest = math.min(soonest, tonumber(call('ZRANGE', P .. key, 0, 0, 'WITHSCORES')[2]) or soonest)
+  for _, key in ipairs({Key.TIMERS, Key.LIMIT_REVIEWS, Key.EXPIRY}) do
+    soonest = math.min(soonest, tonumber(call('ZRANGE', context.prefix .. key, 0, 0, 'WITHSCORES')[2]) or soonest)
   end
   return soonest < math.huge and soonest or nil
 end
+
+return sweep

@@ -1,4 +1,4 @@
 -- The test kit's clock, in milliseconds. It stands still until the kit moves it.
-local function clock(prefix)
-  return tonumber(redis.call('GET', prefix .. 'now'))
+return function(prefix)
+  return tonumber(redis.call('GET', prefix .. Key.VIRTUAL_TIME))
 end

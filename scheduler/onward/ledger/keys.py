@@ -1,0 +1,89 @@
+"""The names of an app's keys and fields. The Lua scripts get them from here too."""
+
+from enum import StrEnum
+
+
+class Key(StrEnum):
+    """What follows "APP:". One that ends in a colon is followed by a name or an id."""
+
+    CONFIG = "config"
+    CONFIG_HISTORY = "config:history"
+    PLANS = "plans"
+    LUA_PLANS = "plans:lua"
+    FLOWS = "flows"
+
+    RUN = "run:"
+    RUN_INDEX = "runs:"
+    SUBMIT_KEY = "key:"
+    EXPIRY = "expiry"
+    TIMERS = "due"
+
+    READY_LISTS = "ready"
+    READY_LIST = "ready:"
+    CELERY_QUEUE = "queue:"
+    PAUSED = "paused:"
+
+    WORKERS = "workers"
+    LEASES = "leases"
+    RETURNED = "returned"
+    WORKER_SESSIONS = "sessions:"
+    SESSION = "session:"
+    STOPS = "stops"
+
+    LIMIT = "limit:"
+    LIMIT_TOTALS = "limit::totals"
+    LIMIT_REVIEWS = "limits"
+    BREAKERS = "breakers"
+    BREAKER = "breaker:"
+    WAITING = ":waiting"  # follows the key of a limit or a breaker
+    WOKEN = ":woken"  # follows the key of a limit
+
+    LETTERS = "letters"
+    LETTERS_BY_TIME = "letters:all"
+    LETTER_GROUPS = "letters:groups"
+    LETTER_GROUP = "letters:group:"
+
+    SCHEDULES = "schedules"
+    UNARMED_SCHEDULES = "schedules:unarmed"
+    PAUSED_SCHEDULES = "schedules:paused"
+    DRILLS = "drills"
+    PENDING_DRILLS = "drills:pending"
+    STATS = "stats"
+    VIRTUAL_TIME = "now"
+
+    # Channels. Those are shared by a server's databases, so the workers' ends in the database's number.
+    WORKER_CHANNEL = "notices:"
+    WAITER_CHANNEL = "ended:"
+
+
+class RunKey(StrEnum):
+    """What follows a run's key. One that ends in a colon is followed by a step's name."""
+
+    ITEMS = ":items:"
+    WAITING_ITEMS = ":todo:"
+    CHILDREN = ":children:"
+    HISTORY = ":history"
+    MEMOS = ":memos"
+    DISPUTES = ":disputes"
+    RULINGS = ":rulings"
+
+
+class Field(StrEnum):
+    """Fields of a run's hash, followed by a step's name, and of a map's hash, followed by an item's index."""
+
+    HEAD = "head"
+    INPUT = "input"
+    STATE = "s:"
+    VALUE = "v:"
+    TALLY = "t:"
+    ARGUMENT = "a:"
+    ITEM_KEY = "k:"
+
+
+class ListKind(StrEnum):
+    """What follows the lane in the name of a ready list."""
+
+    STEPS = ""
+    MAPS = ":maps"
+    JOINS = ":joins"
+    SUSPECTS = ":suspects"

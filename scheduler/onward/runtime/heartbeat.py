@@ -1,0 +1,140 @@
+"""A worker's heartbeat: it renews the lease, sweeps what is due, and hands out what follows from that.
+
+It beats twice a second. The ledger sends a notice of anything that is due sooner, so an idle worker does not poll.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+
+from onward.ledger import workers
+from onward.ledger.constants import HEARTBEAT_MS, KEEP_STOPS_MS
+from onward.ledger.keys import ListKind
+from onward.ledger.link import Link
+from onward.ledger.queues import ReadyList
+from onward.ledger.workers import HeartbeatReply, Renewal, WorkerInfo
+from onward.runtime import recovery
+from onward.runtime.background import Background
+from onward.runtime.decisions import decide
+from onward.runtime.events import event_message
+from onward.runtime.host import Host
+from onward.runtime.monitor import ChildMonitor
+from onward.runtime.recovery import Cause, Loss
+from onward.runtime.stranded import StrandedQueues
+
+logger = logging.getLogger("onward")
+
+INTERVAL = HEARTBEAT_MS / 1000
+SHORTEST_PAUSE = 0.002
+WITHOUT_NOTICES = 0.04  # how often it asks while it has no subscription, as on a full server
+DECISIONS_AT_ONCE = 200
+
+
+class Heartbeat:
+    """`describe` gives the worker as it is now."""
+
+    def __init__(
+        self, host: Host, background: Background, monitor: ChildMonitor, describe: Callable[[], WorkerInfo]
+    ) -> None:
+        self._host, self._background, self._monitor, self._describe = host, background, monitor, describe
+        self.chores: list[Callable[[], object]] = []
+        """Called, off this thread, while a schedule lacks its next tick or a drill its result."""
+        self.on_policy: Callable[[], object] = lambda: None
+        # A call that goes unanswered is given up early, so that the worker is back soon after its connection is.
+        self._link = Link(host.ledger.address, host.ledger.link.library, timeout=host.settings.lease / 6)
+        self._stranded = StrandedQueues(host)
+        self._due = threading.Condition()
+        self._beat_at = self._renew_at = self._complained_at = 0.0
+        self._since = 0  # the ledger's time at the last beat whose news has all been acted on
+        self._has_notices = False
+
+    def start(self) -> None:
+        """Take the lease, and keep it."""
+        self._beat(self._host.ledger.link)
+        self._background.loop("heartbeat", self._wait_and_beat)
+        self._background.loop("notices", self._follow_notices, joined=False)
+
+    def hurry(self) -> None:
+        """Renew at once, which also looks at the worker's own sessions and replaces lost messages."""
+        with self._due:
+            self._renew_at = 0
+            self._due.notify()
+
+    def own_sessions(self) -> list[str]:
+        """The sessions that the ledger has for this worker."""
+        reply = workers.heartbeat(self._host.ledger, since=self._since, room=0, renewal=self._renewal())
+        return [session for session, _ in reply.sessions]
+
+    def _follow_notices(self) -> None:
+        workers.follow_notices(self._host.ledger, self._on_notice)
+        self._has_notices = False
+        self._background.stopping.wait(INTERVAL)
+
+    def _on_notice(self, seconds: float) -> None:
+        self._has_notices = True
+        self._beat_within(seconds)
+
+    def _beat_within(self, seconds: float) -> None:
+        with self._due:
+            self._beat_at = min(self._beat_at, time.monotonic() + max(seconds, SHORTEST_PAUSE))
+            self._due.notify()
+
+    def _wait_and_beat(self) -> None:
+        with self._due:
+            while (left := min(self._beat_at, self._renew_at) - time.monotonic()) > 0:
+                self._due.wait(left)
+        try:
+            if not self._background.stopping.is_set():
+                self._beat(self._link)
+        except Exception:
+            self._renew_at = 0
+            raise
+
+    def _renewal(self) -> Renewal:
+        settings, probe = self._host.settings, event_message(self._host.ledger, [])
+        return Renewal(self._describe(), int(settings.lease * 1000), int(settings.grace * 1000), probe)
+
+    def _beat(self, link: Link) -> None:
+        host, monitor, now = self._host, self._monitor, time.monotonic()
+        with self._due:
+            self._beat_at = now + (INTERVAL if self._has_notices else WITHOUT_NOTICES)
+            if renews := now >= self._renew_at:
+                self._renew_at = now + INTERVAL
+        room = max(0, DECISIONS_AT_ONCE - self._background.backlog("decisions"))
+        children, renewal = monitor.snapshot(), self._renewal() if renews else None
+        reply = workers.heartbeat(host.ledger, since=self._since, room=room, renewal=renewal, link=link)
+        if reply.next is not None:
+            self._beat_within(WITHOUT_NOTICES if room <= len(reply.decide) else (reply.next - reply.now) / 1000)
+        if reply.revision.encode() != host.policy.revision:
+            host.follow_policy()
+            self.on_policy()
+        self._hand_out(reply)
+        if renewal:
+            monitor.set_listening(reply.listeners)
+            monitor.compare_sessions(children, dict(reply.sessions))
+            self._look_around(reply, renewal.info)
+        missed_stops = not reply.known or reply.now - self._since > KEEP_STOPS_MS / 2
+        if missed_stops or reply.has_stops:
+            monitor.stop_unwanted(0 if missed_stops else self._since)
+        self._since = reply.now
+
+    def _hand_out(self, reply: HeartbeatReply) -> None:
+        host, submit = self._host, self._background.submit
+        for run_id in reply.decide:
+            submit("decisions", run_id, partial(decide, host, run_id))
+        for worker, session, is_gone in reply.expired:
+            loss = Loss(Cause.GONE if is_gone else Cause.SILENT)
+            submit("recovery", session, partial(recovery.recover, host, worker, session, loss))
+        for chore in self.chores if reply.has_chores else ():
+            submit("chores", chore, chore)
+        suspected = {one.queue for one in map(ReadyList.named, reply.ready_lists) if one.kind is ListKind.SUSPECTS}
+        self._monitor.suspects_wait = bool(suspected) and not suspected.isdisjoint(self._describe().queues)
+        if reply.errors and time.monotonic() - self._complained_at > 10:
+            self._complained_at = time.monotonic()
+            logger.error("the sweep failed on %s; nothing is lost, and it is tried again", "; ".join(reply.errors))
+
+    def _look_around(self, reply: HeartbeatReply, info: WorkerInfo) -> None:
+        elsewhere = {ReadyList.named(name).queue for name in reply.ready_lists}.difference(info.queues)
+        self._background.submit("chores", "stranded", partial(self._stranded.look, elsewhere))

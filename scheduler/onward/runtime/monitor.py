@@ -1,0 +1,161 @@
+"""The main process's watch over its children. Its thread reads slots, sends signals and never waits for Redis."""
+
+import os
+import signal
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from onward.ledger import attempts
+from onward.runtime import recovery
+from onward.runtime.background import Background
+from onward.runtime.host import Host
+from onward.runtime.recovery import Cause, Loss
+from onward.runtime.results import RESULT_SECONDS
+from onward.runtime.slots import Slot
+from onward.runtime.watch import TICK, Child
+
+STALLED_SECONDS = 0.003  # a child that is still finishing attempts will send their results itself
+UNBEGUN_SECONDS = 0.12  # with two ticks and two calls, work that is not begun is back within 250 ms
+QUARANTINES = 4
+
+
+class Seen(NamedTuple):
+    """A child, as it was just before a heartbeat."""
+
+    child: Child
+    is_alive: bool
+    sequence: int
+
+
+class ChildMonitor:
+    """One for each worker."""
+
+    def __init__(self, host: Host, worker: str, background: Background) -> None:
+        self._host, self._worker, self._background = host, worker, background
+        self.children: list[Child] = []
+        self.start_failed = False
+        self.suspects_wait = False
+        self.drain_ends: float | None = None
+        self.hurry_heartbeat: Callable[[], object] = lambda: None
+        self.start_quarantine: Callable[[], object] = lambda: None
+        """Starts a process, outside the pool, for one group of suspects."""
+        self._departed: deque[Child] = deque(maxlen=256)
+        self._made = self._listening = 0
+
+    def new_slot(self, *, quarantine: bool = False) -> Slot:
+        """A slot for the child that is about to be started."""
+        self._made += 1
+        slot = Slot.shared(self._made)
+        slot.draining, slot.listening = self.drain_ends is not None, self._listening
+        self.children.append(Child(slot, quarantine=quarantine))
+        return slot
+
+    def expects_exit(self, pid: int) -> bool:
+        """Whether a child's end is no news: the worker is stopping, or has killed it and said why."""
+        killed = any(child.slot.pid == pid and child.loss for child in (*self.children, *self._departed))
+        return killed or self.drain_ends is not None
+
+    def drain(self, seconds: float) -> None:
+        """Start nothing new, and kill whatever is still running after `seconds`."""
+        self.drain_ends = min(self.drain_ends or float("inf"), time.monotonic() + seconds)
+        for child in self.children:
+            child.slot.draining = 1
+
+    def set_listening(self, listeners: int) -> None:
+        """Tell the children whether anybody receives their events."""
+        self._listening = listeners
+        for child in self.children:
+            child.slot.listening = listeners
+
+    def tick(self) -> None:
+        """Look at every child, and then wait a moment."""
+        now = time.monotonic()
+        for child in list(self.children):
+            if child.is_alive():
+                self._watch(child, now)
+            elif not child.noticed_gone:
+                child.noticed_gone = True
+                self.hurry_heartbeat()
+        if self.suspects_wait and self.drain_ends is None:
+            apart = [child for child in self.children if child.quarantine]
+            # One at a time, since only its first claim shows whether more groups are left.
+            if len(apart) < QUARANTINES and all(child.slot.seq for child in apart):
+                self.suspects_wait = False
+                self.start_quarantine()
+        time.sleep(TICK)
+
+    def _watch(self, child: Child, now: float) -> None:
+        slot, submit = child.slot, self._background.submit
+        child.enforce_times(now)
+        if self.drain_ends is not None and now > self.drain_ends:
+            child.kill(Cause.BLAMELESS)
+        if slot.broken and not self.start_failed:
+            self.start_failed = True
+            os.kill(os.getpid(), signal.SIGTERM)
+        if 0 < slot.woken_at < now - UNBEGUN_SECONDS:
+            slot.woken_at = 0
+            self.hurry_heartbeat()  # its message did not reach the ledger, so another process gets one
+        results = slot.results
+        is_late = 0 < results.oldest() < now - RESULT_SECONDS and results.added_at < now - STALLED_SECONDS
+        if is_late and results.version() != child.committed:
+            submit("children", ("results", slot.number), partial(self._commit_results, child))
+        number, revoked = slot.hold, slot.revoked
+        if revoked > slot.begun and (number, revoked) != child.taken_back:
+            submit("children", ("unbegun", slot.number), partial(self._take_back, child))
+        elif slot.started > max(slot.begun, revoked) and now - slot.started_at > UNBEGUN_SECONDS:
+            slot.revoked = slot.started
+            if slot.hold != number:
+                slot.revoked = 0  # it has just begun a new session
+
+    def _commit_results(self, child: Child) -> None:
+        version = child.slot.results.version()
+        recovery.commit(self._host, child.slot.results.read())
+        child.committed = version
+
+    def _take_back(self, child: Child) -> None:
+        slot = child.slot
+        number, session, revoked, begun = slot.hold, slot.hold_id(self._worker), slot.revoked, slot.begun
+        if revoked > begun and slot.hold == number:
+            recovery.take_back(self._host, session, range(begun + 1, revoked + 1))
+        child.taken_back = (number, revoked)
+
+    def snapshot(self) -> dict[str, Seen]:
+        """The children by their sessions."""
+        return {one.slot.hold_id(self._worker): Seen(one, one.is_alive(), one.slot.seq) for one in list(self.children)}
+
+    def compare_sessions(self, before: Mapping[str, Seen], stored: Mapping[str, int]) -> None:
+        """Recover the sessions that no child has, and stop the children whose sessions the ledger has lost."""
+        current = {child.slot.hold_id(self._worker) for child in list(self.children)}
+        for session in stored.keys() - before.keys() - current:
+            self._background.submit("recovery", session, partial(self.recover, session))
+        for session, (child, is_alive, sequence) in before.items():
+            is_behind = stored.get(session, 0) < sequence
+            if session in stored and (is_behind or not is_alive):
+                self._background.submit("recovery", session, partial(self.recover, session))
+            if is_alive and is_behind:
+                child.stop_all(session, self._worker)
+            elif not is_alive and session not in stored:
+                self._departed.append(child)
+                self.children.remove(child)
+                child.reap()
+
+    def stop_unwanted(self, since: int) -> None:
+        """Tell the children which of their attempts nobody awaits, among runs that asked for stops `since` a time."""
+        for session, (child, is_alive, _) in self.snapshot().items():
+            unwanted = attempts.find_unwanted(self._host.ledger, session, since) if is_alive else []
+            if unwanted and child.slot.hold_id(self._worker) == session:
+                child.stop_attempts(unwanted)
+
+    def recover(self, session: str) -> None:
+        """End one of this worker's own sessions."""
+        loss = Loss(Cause.BLAMELESS)
+        if (seen := self.snapshot().get(session)) and (seen.child.loss or not seen.is_alive):
+            self._commit_results(seen.child)
+            slot = seen.child.slot
+            loss = replace(seen.child.loss or Loss(Cause.CRASH, executing=slot.executing), begun=slot.begun)
+        recovery.recover(self._host, self._worker, session, loss)
+        self.hurry_heartbeat()

@@ -1,0 +1,105 @@
+"""A worker process's conversation with the ledger."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from onward.flows.errors import OnwardError, UnavailableError
+from onward.ledger import attempts, records
+from onward.ledger.attempts import FollowUps, ProcessProfile, Settlement
+from onward.ledger.ledger import patiently
+from onward.runtime.attempt import Attempt
+from onward.runtime.decisions import decide
+from onward.runtime.host import Host
+from onward.runtime.slots import Slot
+
+logger = logging.getLogger("onward")
+
+
+@dataclass(frozen=True)
+class WorkerIdentity:
+    """Which worker a process belongs to, and what it takes."""
+
+    worker: str
+    queues: Sequence[str] | None  # None is all of the app's
+    threads: bool  # sync handlers run side by side too
+    batch: int = 128  # the most cheap sync attempts that are claimed, and committed, together
+    suspects: bool = False  # it runs one group of suspects of a crash, and nothing else
+
+    @property
+    def capacity(self) -> int:
+        """The most attempts that one process runs side by side."""
+        return 4096 if self.threads else 256
+
+
+class LedgerSession:
+    """Calls are numbered, so that one can be sent again. Results are kept until Redis answers."""
+
+    def __init__(self, host: Host, identity: WorkerIdentity, slot: Slot) -> None:
+        self.host, self.identity, self.slot = host, identity, slot
+        self.more_is_ready = False
+        self._warned_at = 0.0
+        self._describe_process()
+        self.restart()
+
+    def _describe_process(self) -> None:
+        who, lease = self.identity, int(self.host.settings.lease * 1000)
+        queues = dict.fromkeys(who.queues or self.host.all_queues(), True)
+        profile = ProcessProfile(who.worker, queues, lease, who.capacity, who.batch, who.threads, who.suspects)
+        self._profile = records.pack(profile)
+
+    def restart(self) -> None:
+        """Begin a new session. The main process gives back whatever the last one still owns."""
+        slot = self.slot
+        slot.seq = slot.started = slot.begun = slot.revoked = 0
+        slot.hold += 1
+        self.id, self._sequence = slot.hold_id(self.identity.worker), 0
+
+    def complete_and_claim(
+        self,
+        settlements: Sequence[Settlement],
+        room: int,
+        side_by_side: int,
+        in_turn: int,
+        woken: bool = False,
+        bodies: Sequence[str] = (),
+    ) -> list[Attempt] | None:
+        """The attempts that were started. `None` if the session was lost, and with it every attempt under way."""
+        slot, host = self.slot, self.host
+        self._sequence += 1
+        request = (settlements, 0 if slot.draining else room, side_by_side, in_turn, woken, bodies)
+        call = partial(attempts.complete_and_claim, host.ledger, self._profile, self.id, self._sequence, *request)
+        reply = patiently(call, self._complain)
+        follow_ups, started = reply.follow_ups, reply.started
+        self.more_is_ready, slot.woken_at = False, 0
+        if follow_ups and follow_ups.lost:
+            self.restart()
+            self._follow_up(follow_ups)
+            if side_by_side or in_turn:
+                self.more_is_ready = True
+                return None
+            return self.complete_and_claim((), room, 0, 0, True, bodies)
+        slot.seq = self._sequence
+        if started:
+            slot.started, slot.started_at = started[-1].unit.serial, time.monotonic()
+        if reply.revision != host.policy.revision:
+            patiently(host.follow_policy, self._complain)
+            self._describe_process()
+        if follow_ups:
+            self._follow_up(follow_ups)
+        return patiently(lambda: [Attempt(host, work) for work in started], self._complain)
+
+    def _follow_up(self, follow_ups: FollowUps) -> None:
+        self.more_is_ready = follow_ups.more
+        try:
+            for run_id in follow_ups.decide:
+                decide(self.host, run_id)
+        except OnwardError as error:
+            logger.warning("%s; the sweep will finish this", error)
+
+    def _complain(self, error: UnavailableError) -> None:
+        if time.monotonic() - self._warned_at > 10:
+            self._warned_at = time.monotonic()
+            logger.warning("%s; trying again", error)
