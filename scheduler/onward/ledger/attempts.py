@@ -196,7 +196,9 @@ def list_attempts(
 
 def close_session(ledger: Ledger, worker: str, session: str, *, silent: bool = False) -> None:
     """Delete a session that owns nothing. If its worker is `silent`, one that still does begins its grace period."""
-    ledger.run("close_session", worker, session, "silent" if silent else "")
+    first = 0
+    while first is not None:
+        first = ledger.run("close_session", worker, session, "silent" if silent else "", first)
 
 
 def find_unwanted(ledger: Ledger, session: str, since: int) -> list[int]:
