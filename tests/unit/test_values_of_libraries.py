@@ -5,18 +5,25 @@ import threading
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from typing import Literal
 
 import anthropic
 import openai
 import pytest
 from anthropic.types import Message, MessageParam
-from openai.types.chat import ChatCompletion, ChatCompletionMessage, ChatCompletionMessageParam
+from openai.types.chat import (
+    ChatCompletion,
+    ChatCompletionMessage,
+    ChatCompletionMessageParam,
+    ParsedChatCompletionMessage,
+)
 from openai.types.responses import Response, ResponseInputParam
 from pydantic import BaseModel
 from pydantic_ai import Agent, BinaryContent, ImageUrl, ModelRetry
 from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter
 from pydantic_ai.models.test import TestModel as ScriptedModel
 
+from onward import InputError
 from tests.unit.test_value_details import as_item, by_name, crossed
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "price", "arguments": "{}"}}
@@ -127,6 +134,23 @@ def test_anthropics_replies_and_messages(api):
     ]
     assert_arrives(list[MessageParam], messages)
     assert crossed(list[MessageParam], messages)[1]["content"][1].to_dict() == {"type": "text", "text": "hi"}
+
+
+def test_a_reply_with_a_word_that_its_client_does_not_know(api, monkeypatch):
+    monkeypatch.setitem(REPLIES["/chat/completions"], "service_tier", "on_demand")
+    monkeypatch.setitem(REPLIES["/chat/completions"]["choices"][0], "finish_reason", "eos")
+    monkeypatch.setitem(REPLIES["/v1/messages"], "stop_reason", "newer_than_the_client")
+    with openai.OpenAI(**api) as one, anthropic.Anthropic(**api) as other:
+        assert_arrives(ChatCompletion, one.chat.completions.create(model="m", messages=[]))
+        assert_arrives(Message, other.messages.create(model="m", messages=[], max_tokens=1))
+
+
+def test_the_users_model_in_a_parsed_reply_keeps_its_choices():
+    class Vote(BaseModel):
+        choice: Literal["yes", "no"]
+
+    with pytest.raises(InputError, match="'yes' or 'no'"):
+        crossed(ParsedChatCompletionMessage[Vote], {"role": "assistant", "parsed": {"choice": "maybe"}})
 
 
 class Offer(BaseModel):

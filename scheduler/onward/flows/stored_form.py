@@ -34,6 +34,8 @@ _CONFIG = CoreConfig(
     ser_json_temporal="iso8601",
     revalidate_instances="never",
 )
+# Packages whose clients build their replies without validating them.
+_UNVALIDATED = ("openai", "anthropic")
 _OUTWARD_ONLY = (
     "computed_fields",
     "serialization_alias",
@@ -140,6 +142,8 @@ def _keep_everything(node: Node) -> None:
         node.pop(key, None)
     if node["type"] in ("model", "dataclass", "typed-dict"):
         node["config"] = {**node.get("config", {}), **_CONFIG}
+        if node["type"] == "model" and node["cls"].__module__.partition(".")[0] in _UNVALIDATED:
+            _open_choices(node["schema"])
     elif node["type"] in ("set", "frozenset") and "serialization" not in node:
         node["serialization"] = core_schema.wrap_serializer_function_ser_schema(_in_order)
     elif node["type"] == "generator":
@@ -148,6 +152,17 @@ def _keep_everything(node: Node) -> None:
     elif is_secret(node):
         inner = node["json_schema"]["schema"]
         node["serialization"] = core_schema.plain_serializer_function_ser_schema(_reveal, return_schema=inner)
+
+
+def _open_choices(fields: Node) -> None:
+    """A server may know more words than its client, as for a finish reason. A single word is a union's tag."""
+    inner = (one for one in nodes(fields) if one["type"] in ("model", "dataclass"))
+    of_others = {id(node) for one in inner for node in nodes(one)}  # such as the user's model in a parsed reply
+    for node in list(nodes(fields)):
+        words = node["expected"] if node["type"] == "literal" and id(node) not in of_others else ()
+        if len(words) > 1 and all(type(word) is str for word in words):
+            node["type"] = "str"
+            del node["expected"]
 
 
 def _in_order(value: object, dump: Callable[[Any], Any]) -> object:
