@@ -5,6 +5,9 @@ import json
 import os
 import signal
 import time
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
 
 import jsonschema
 import pytest
@@ -416,3 +419,46 @@ def test_a_role_must_take_an_assignment():
         Role(plain)
     with pytest.raises(DefinitionError, match="a job or a flow"):
         Role(recite)
+
+
+class Booking(BaseModel):
+    at: datetime
+    guest: str | None = None
+    more: dict[str, Any] = {}
+
+
+@app.job()
+def rebook(task: Assignment) -> Booking:
+    (name,) = task.inputs
+    assert "Berlin" not in task.model_dump_json()
+    return task.read(name, list[Booking])[0] if name == "several" else task.read(name, Booking)
+
+
+booking = app.flow("booking", input=Booking, output=list[Booking])
+
+
+@booking.step()
+def bookings(one: Booking = booking.input) -> list[Booking]:
+    return [Booking(at=one.at)]
+
+
+@supervisor(booking, roles=[Role(rebook)], budget=9)
+def clerk(state: State, one: Booking = booking.input, several: list[Booking] = needs(bookings)) -> Decision:
+    if state.round > 3:
+        return STOP
+    return do(ask(role="rebook", expects="Booking", inputs=[("one", "1.1", "several")[state.round - 1]]))
+
+
+@booking.result()
+def booked(done: Supervision = needs(clerk)) -> list[Booking]:
+    return done.values(rebook)
+
+
+@pytest.mark.usefixtures("cluster")
+def test_unset_fields_zones_and_types_reach_the_roles_and_come_back():
+    at = datetime(2027, 3, 27, 9, tzinfo=ZoneInfo("Europe/Berlin"))
+    found = booking.submit(Booking(at=at, more={"paid": at})).wait(30).value
+    assert [one.model_dump(exclude_unset=True) for one in found] == [{"at": at, "more": {"paid": at}}] * 2 + [
+        {"at": at}
+    ]
+    assert {one.at.tzinfo for one in found} == {at.tzinfo}

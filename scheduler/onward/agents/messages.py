@@ -1,13 +1,17 @@
 """What passes between a supervisor, its decider and its roles. All of it is plain data."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any, Protocol, Self, TypeVar, cast
 
+import msgspec
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, StringConstraints, model_validator
 from pydantic_core import to_json
 
-from onward.flows.errors import NotFoundError
+from onward.flows.errors import InputError, NotFoundError
 from onward.flows.flow import Graph
+from onward.flows.json_text import About, pack
 from onward.flows.names import nearest
 from onward.flows.statuses import RunStatus
 from onward.flows.values import Codec
@@ -30,6 +34,20 @@ class _Message(BaseModel):
         revalidate_instances="always",
         json_schema_serialization_defaults_required=True,
     )
+
+
+class _Carrier(_Message):
+    """A message that holds users' values as JSON. Their notes travel beside its fields, and so stay out of prompts."""
+
+    def _with_notes(self, notes: Mapping[str, About]) -> Self:
+        kept = {name: About(one.types, one.details) for name, one in notes.items() if one.types or one.details}
+        if kept:
+            self.__dict__["_notes"] = msgspec.json.encode(kept, order="sorted").decode()
+        return self
+
+    def _stored(self, name: str, value: JsonValue) -> bytes:
+        notes = msgspec.json.decode(self.__dict__.get("_notes", "{}"), type=dict[str, About])
+        return pack(notes.get(name, About()), to_json(value))
 
 
 class Dispatch(_Message):
@@ -68,7 +86,7 @@ def decision_schema() -> dict[str, Any]:
     return schema
 
 
-class Assignment(_Message):
+class Assignment(_Carrier):
     """The input of a role's run: an accepted dispatch, with the values that it refers to."""
 
     goal: str
@@ -81,6 +99,8 @@ class Assignment(_Message):
         if name not in self.inputs:
             raise NotFoundError(f"the dispatch gave no input {name!r}{nearest(name, self.inputs)}")
         codec: Codec[T] = Codec(type, f"the input {name}")
+        with suppress(InputError):  # the notes were made for the sender's type, and need not fit this one
+            return codec.decode(codec.normalise(self._stored(name, self.inputs[name])))
         return codec.decode(codec.normalise(to_json(self.inputs[name])))
 
 
@@ -159,7 +179,7 @@ class Ending(StrEnum):
     OUT_OF_TIME = "out of time"
 
 
-class Supervision(_Message):
+class Supervision(_Carrier):
     """The value of a supervisor step."""
 
     ending: Ending
@@ -172,4 +192,4 @@ class Supervision(_Message):
         graph = role.graph
         assert graph.result_node
         answered = (result for result in self.results if result.role == graph.name and result.error is None)
-        return [cast(T, graph.result_node.codec.decode(to_json(result.value))) for result in answered]
+        return [cast(T, graph.result_node.codec.decode(self._stored(result.id, result.value))) for result in answered]

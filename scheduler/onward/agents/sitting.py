@@ -12,11 +12,14 @@ from onward.agents.checks import SLACK, Review
 from onward.agents.mandate import Mandate, Role
 from onward.agents.messages import Assignment, Check, Ending, Result, State, Supervision
 from onward.agents.minutes import Minutes, Order, Round
+from onward.flows import notes
 from onward.flows.context import context
-from onward.flows.errors import FinalError
+from onward.flows.errors import DefinitionError, FinalError, InputError
+from onward.flows.json_text import About, unpack
 from onward.flows.nesting import Child, Suspend
 from onward.flows.outcomes import Outcome
 from onward.flows.secrets import secrets_in
+from onward.flows.values import Codec
 
 MAX_SHOWN = 4000  # bytes of one result in a state
 
@@ -92,6 +95,7 @@ class Sitting:
         dispatch, graph = order.dispatch, self._role(order).graph
         inputs = {name: self._input(name) for name in dispatch.inputs}
         assignment = Assignment(goal=dispatch.goal, reason=dispatch.reason, budget=dispatch.budget, inputs=inputs)
+        assignment._with_notes({name: self._notes(name) for name in inputs})
         run_id, order.replays = self._nest.start(order.id, graph, graph.encode_input(assignment), replays=order.replays)
         order.run_id, order.launched = run_id, True
         return run_id
@@ -101,6 +105,13 @@ class Sitting:
             return self._inputs[name]
         order = next(order for order in self._minutes.orders if order.id == name)
         return self._result(order, self._child(order)).value
+
+    def _notes(self, name: str) -> About:
+        """What the JSON of an input or of a dispatch's result does not show."""
+        if name in self._present:
+            return _notes_of(self._present[name])
+        order = next(order for order in self._minutes.orders if order.id == name)
+        return unpack(self._child(order).data or b"")[0]
 
     def _role(self, order: Order) -> Role:
         if role := self._mandate.roles.get(order.dispatch.role):
@@ -164,7 +175,7 @@ class Sitting:
             nest.leave_gap(f"it ran {ending}")
         elif missing := minutes.rounds[-1].missing:
             nest.leave_gap(f"it stopped without: {missing}")
-        results = []
+        results, abouts = [], {}
         for order in minutes.orders:
             child = self._child(order)
             results.append(self._result(order, child))
@@ -172,9 +183,11 @@ class Sitting:
                 nest.leave_gap(f"dispatch {order.id} to {order.dispatch.role} ended {child.status}")
             else:
                 nest.inherit(child)
+                abouts[order.id] = unpack(child.data)[0]
             if order.kept and child.has_written and not order.basis.items() <= self._digests.items():
                 nest.leave_gap(f"dispatch {order.id} to {order.dispatch.role} wrote on earlier inputs")
-        return Supervision(ending=ending, rounds=len(minutes.rounds), spent=minutes.spent, results=results)
+        done = Supervision(ending=ending, rounds=len(minutes.rounds), spent=minutes.spent, results=results)
+        return done._with_notes(abouts)
 
 
 def _has_value(argument: object) -> bool:
@@ -186,6 +199,13 @@ def _unwrapped(argument: object) -> object:
     if isinstance(argument, list) and argument and isinstance(argument[0], Outcome):
         return [item.value for item in argument if item.has_value]
     return argument.value if isinstance(argument, Outcome) else argument
+
+
+def _notes_of(value: object) -> About:
+    try:
+        return unpack(Codec[object](type(value), "an input").encode(value))[0]
+    except (DefinitionError, InputError):  # its class alone does not say what it holds, as with a list of models
+        return About(details=notes.details(value))
 
 
 def _as_json(value: object) -> Any:
