@@ -14,9 +14,14 @@ app = App("approvals")
 pytestmark = pytest.mark.usefixtures("cluster")
 
 
-def mailing(name, **options):
+def mailing(name, relays=0, **options):
     flow = app.flow(name, input=Script, output=str)
     approved = flow.signal("approved", bool, **options)
+    for number in range(relays):
+
+        @flow.step(name=f"relay{number}")
+        def approved(yes: bool = needs(approved)) -> bool:
+            return yes
 
     @flow.step()
     def source(script: Script = flow.input) -> str:
@@ -38,9 +43,11 @@ def mailing(name, **options):
 
 
 mail, silent = mailing("mail"), mailing("silent", timeout=0.1, default=False)
+relayed = mailing("relayed", relays=2)
+either_mail = pytest.mark.parametrize("mail", [mail, relayed], ids=["direct", "relayed"])
 
 
-def approved_and_failed(**script):
+def approved_and_failed(mail, **script):
     run = mail.submit({"source": "final,ok", "send": "final,ok"} | script)
     in_status(run)
     assert run.signal("approved", True)
@@ -48,21 +55,24 @@ def approved_and_failed(**script):
     return run
 
 
-def test_a_replay_that_changes_the_draft_asks_again():
-    run = approved_and_failed()
+@either_mail
+def test_a_replay_that_changes_the_draft_asks_again(mail):
+    run = approved_and_failed(mail)
     report = in_status(run.replay())
     assert (report.steps["draft"].value, calls(run, "send")) == ("source", 1)
     assert run.signal("approved", False)
     assert settle(run).value == "source False"
 
 
-def test_a_replay_that_makes_the_same_draft_keeps_the_answer():
-    run = approved_and_failed(fixed="ok")
+@either_mail
+def test_a_replay_that_makes_the_same_draft_keeps_the_answer(mail):
+    run = approved_and_failed(mail, fixed="ok")
     assert (settle(run.replay()).value, calls(run, "draft")) == ("fixed True", 2)
 
 
-def test_a_new_input_asks_again():
-    run = approved_and_failed(fixed="ok")
+@either_mail
+def test_a_new_input_asks_again(mail):
+    run = approved_and_failed(mail, fixed="ok")
     in_status(run.replay(input={"fixed": "ok"}))
     assert run.signal("approved", False)
     assert settle(run).value == "fixed False"
@@ -77,6 +87,17 @@ def test_nobody_is_asked_about_a_draft_and_an_answer_to_one_does_not_count_for_t
     in_status(run)
     assert run.signal("approved", False)
     assert settle(run).value == "mended False"
+
+
+def test_a_relayed_answer_to_a_draft_does_not_count_for_the_repair():
+    run = relayed.submit({"source": "partial", "source.compensate": "wait"})
+    until(lambda: run.report().steps["draft"].has_value)
+    assert run.signal("approved", True)
+    until(lambda: run.report().steps["relay1"].has_value)
+    switch_on(run, "source.compensate")
+    in_status(run)
+    assert run.signal("approved", False)
+    assert (settle(run).value, calls(run, "send")) == ("mended False", 1)
 
 
 def test_a_write_takes_the_default_of_a_signal_and_a_replay_does_not_ask_afterwards():

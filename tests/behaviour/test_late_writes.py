@@ -310,7 +310,7 @@ def test_a_child_is_not_redone_once_a_fallback_has_answered_for_it():
     assert (settle(run.replay()).value, calls(child, "pay"), calls(run, "by_card.fallback0")) == ("transfer", 1, 1)
 
 
-def shopping(name, *, through_a_join=False):
+def shopping(name, *, through_a_join=False, reads_the_write=False):
     flow = app.flow(name, input=Script, output=str)
 
     @flow.step()
@@ -328,7 +328,10 @@ def shopping(name, *, through_a_join=False):
     def answer(day: Outcome[str] = maybe(delivery)) -> str:
         return "ordered" if day.ok else "cannot order"
 
-    joined = (flow.step if through_a_join else flow.result)(deadline=0.5)(answer)
+    def confirm(day: Outcome[str] = maybe(delivery), order: Outcome[str] = maybe(checkout)) -> str:
+        return answer(order)
+
+    joined = (flow.step if through_a_join else flow.result)(deadline=0.5)(confirm if reads_the_write else answer)
     if through_a_join:
 
         @flow.result()
@@ -338,10 +341,10 @@ def shopping(name, *, through_a_join=False):
     return flow
 
 
-shops = [shopping("shop"), shopping("joined-shop", through_a_join=True)]
+shops = [shopping("shop"), shopping("joined-shop", through_a_join=True), shopping("reader", reads_the_write=True)]
 
 
-@pytest.mark.parametrize("shop", shops, ids=["result", "join"])
+@pytest.mark.parametrize("shop", shops, ids=["result", "join", "reader"])
 def test_the_reply_comes_at_the_deadline_and_nothing_is_written_on_the_late_branch(shop):
     run, report = play(shop, delivery="wait")
     assert (report.status, report.value) == ("PARTIAL", "cannot order")

@@ -3,8 +3,6 @@
 It looks at states, not at events, so making it twice, or late, does no harm.
 """
 
-from collections.abc import Set
-
 from msgspec.structs import replace
 
 from onward.coordinator import gate, halting, repairs, signals
@@ -75,7 +73,7 @@ def _advance_main_path(decision: Decision) -> None:
         signals.await_signal(decision, decision.plan.by_name[name])
 
 
-def _admit(decision: Decision, step: StepPlan, unit: Unit, unsettled: Set[str]) -> None:
+def _admit(decision: Decision, step: StepPlan, unit: Unit, unsettled: set[str]) -> None:
     plan, inputs = decision.plan, decision.inputs(step)
     streams = streamed_from(plan, step, decision.head)
     waiting = sum(
@@ -106,9 +104,13 @@ def _admit(decision: Decision, step: StepPlan, unit: Unit, unsettled: Set[str]) 
         or (step.upstream and not streams and inputs[step.upstream].status is StepStatus.COMPENSATING)
         or (step.writes and gate.open_disputes(decision.run))
     )
+    if not held and reads_signal:
+        signals.check_answers(decision, step)
+        # What relayed an answer that no longer counts is outdated now, and runs again on the next one.
+        unsettled |= repairs.provisional(decision)
+        relays = (name for name in plan.awaited[step.name] if name in plan.relays)
+        held = any(name in unsettled and name not in unit.late for name in relays)
     if not held:
-        if reads_signal:
-            signals.check_answers(decision, step)
         decision.move(step, Move(replace(unit, phase=Phase.READY, waiting=0, awaiting=False, reason="")))
     elif unit.waiting >= 0 or waiting != len(plan.awaited[step.name]) or not waiting or reads_signal:
         # The reader of a signal always comes back here, to have the answer checked against its inputs.
@@ -121,7 +123,7 @@ def _has_missing(inputs: dict[str, Unit]) -> bool:
     return any(source.closed and not source.answered for source in inputs.values())
 
 
-def _wind_down(decision: Decision, unsettled: Set[str]) -> None:
+def _wind_down(decision: Decision, unsettled: set[str]) -> None:
     """Other branches finish, unless the flow fails fast. Nobody is asked to decide for a lost run.
 
     Nothing runs again after a repair either, so what waits for that is stopped.

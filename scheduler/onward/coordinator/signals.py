@@ -44,14 +44,15 @@ def check_clock(decision: Decision, step: StepPlan) -> None:
 def remember_values(decision: Decision, signal: StepPlan) -> None:
     """Tie an answer to those of its readers' inputs that exist by now. The others are tied as a reader starts."""
     basis = decision.unit(signal).basis
-    for reader in decision.plan.consumers[signal.name]:
-        basis = _digests(decision, reader, all_inputs=bool(decision.unit(reader).started)) | basis
+    for reader in decision.plan.steps:
+        if signal.name in decision.plan.signal_readers.get(reader.name, ()):
+            basis = _digests(decision, reader, all_inputs=bool(decision.unit(reader).started)) | basis
     decision.amend(signal, basis=basis)
 
 
 def check_answers(decision: Decision, reader: StepPlan) -> None:
     """Before a reader starts, ask again for each signal that was answered for other values than it has now."""
-    signals = [decision.plan.by_name[name] for name in reader.sources if name in decision.plan.signals]
+    signals = [decision.plan.by_name[name] for name in sorted(decision.plan.signal_readers[reader.name])]
     answered = [signal for signal in signals if decision.unit(signal).has_value and not decision.unit(signal).phase]
     digests = _digests(decision, reader, all_inputs=True) if answered else {}
     for signal in answered:
@@ -67,7 +68,7 @@ def _digests(decision: Decision, reader: StepPlan, *, all_inputs: bool) -> dict[
     return {
         f"{reader.name}|{name}": "late" if name in late else _digest(decision, name, inputs[name])
         for name in decision.plan.awaited[reader.name]
-        if all_inputs or inputs[name].has_value
+        if name not in decision.plan.relays and (all_inputs or inputs[name].has_value)
     }
 
 

@@ -188,14 +188,24 @@ class Plan(Struct, omit_defaults=True, dict=True):
         return frozenset(step.name for step in self.steps if step.is_signal)
 
     @cached_property
-    def signal_readers(self) -> frozenset[str]:
-        """The steps that read a signal."""
-        return frozenset(reader.name for name in self.signals for reader in self.consumers[name])
+    def relays(self) -> dict[str, frozenset[str]]:
+        """The signals, and the steps that only read and are made from signals alone, each with those signals."""
+        found = {name: frozenset([name]) for name in self.signals}
+        for step in self.steps:
+            if step.sources and not step.writes and all(name in found for name in step.sources):
+                found.setdefault(step.name, frozenset().union(*(found[name] for name in step.sources)))
+        return found
+
+    @cached_property
+    def signal_readers(self) -> dict[str, frozenset[str]]:
+        """The steps that read signals, directly or through relays, each with those signals."""
+        read = {step.name: [self.relays[name] for name in step.sources if name in self.relays] for step in self.steps}
+        return {name: frozenset().union(*signals) for name, signals in read.items() if signals}
 
     @cached_property
     def final_readers(self) -> frozenset[str]:
         """The steps that take nothing that a repair may yet change: writes, and the readers of signals."""
-        return self.signal_readers | {step.name for step in self.steps if step.writes}
+        return frozenset(step.name for step in self.steps if step.writes or step.name in self.signal_readers)
 
     @cached_property
     def streamed(self) -> dict[str, str]:
@@ -230,8 +240,9 @@ class Plan(Struct, omit_defaults=True, dict=True):
         return frozenset(handler.queue for step in self.steps for handler in step.handlers.values())
 
     def branches(self, step: StepPlan) -> list[str]:
-        """The direct inputs of `step` that none of its other inputs depends on."""
-        above = self.ancestors(step.sources)
+        """The direct inputs of `step` that it can go without, and those that none of its other inputs depends on."""
+        optional = {name for edge in step.edges if edge.mode in (Mode.MAYBE, Mode.GATHERED) for name in edge.sources}
+        above = self.ancestors(step.sources) - optional
         return [name for name in step.sources if name not in above]
 
     def ancestors(self, names: Iterable[str]) -> set[str]:
