@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[2]
 
 # What an app keeps however few runs it has.
 LASTING = re.compile(
-    r"config(:history)?|plans(:lua)?|flows|stats|workers|leases|returned|stops|breakers|drills|schedules.*"
+    r"config(:history)?|plans(:lua)?|flows|stats|workers|leases|returned|stops|breakers|drills|schedules.*|wirings"
 )
 # What goes away by itself: submit keys after 30 days, and the rest with its worker or within seconds.
 PASSING = re.compile(r"key:.*|sessions?:.*|limits|limit:[^ ]*(?<!:waiting)")

@@ -247,6 +247,7 @@ class App:
         self.host.catalog.import_modules()
         self.schedules.read_file()
         schedules = self.schedules.compile()
+        self.host.ledger.upgrade_when_free()
         self.announce()
         self.schedules.deploy(schedules)
         logs.install(self.celery)

@@ -34,7 +34,7 @@ def review_map(decision: Decision, step: StepPlan) -> None:
 def stop_streaming(decision: Decision, step: StepPlan) -> None:
     """After a conflict, a map of writes starts no more items. Once those under way have ended, it waits as a whole."""
     unit = decision.unit(step)
-    if step.name not in decision.plan.streamed or unit.closed or unit.halted:
+    if not (unit.streaming or step.name in decision.plan.streamed) or unit.closed or unit.halted:
         return
     if unit.phase is Phase.RUNNING or (unit.streaming and decision.tally(step).busy):
         decision.wake(decision.run.now + LOOK_AGAIN_MS)  # neither its opening nor an item's end brings a decision

@@ -3,6 +3,8 @@
 from enum import StrEnum
 
 FORMAT = 2
+UPGRADING = "1.5"  # the format during an upgrade, which the releases on both sides of it refuse
+UPGRADED_FORMATS = frozenset({"1", UPGRADING})
 DAY_MS = 86_400_000
 HEARTBEAT_MS = 500
 KEEP_STOPS_MS = 10_000  # a worker that was silent for half of this looks at all of its attempts instead

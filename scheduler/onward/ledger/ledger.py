@@ -51,6 +51,10 @@ class Ledger:
         """A plain command on one of the app's keys."""
         return self.link.call((verb, self.prefix + key, *args))
 
+    def upgrade_when_free(self) -> None:
+        """Wait until no worker of an earlier format runs, and upgrade its data."""
+        migration.upgrade_when_free(Link(self.address, self.link.library), self.prefix)
+
     def register(self, plan: Plan, standing: Literal["current", "first", ""] = "first") -> None:
         """Store a version of a flow. A worker's becomes the current one; a submitter's only if there is none."""
         self.run("register", plan.name, plan.digest, plan.json, wire(plan), "" if plan.drill else standing)

@@ -51,7 +51,7 @@ end
 local function register(name, flags)
   local path = 'transitions/' .. name
   redis.register_function{function_name = LIBRARY .. '_' .. name, flags = flags, callback = function(keys, args)
-    require('context').begin(keys[1], args[1])
+    require('context').begin(keys[1], args[1], name == 'upgrade')
     return require(path)(args)
   end}
 end

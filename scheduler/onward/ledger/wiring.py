@@ -96,6 +96,7 @@ def _wire_step(plan: Plan, step: StepPlan, clocks: list[str] | None, hard: dict[
     links = [
         {
             "step": consumer.name,
+            "follows": consumer.upstream == step.name,
             "streams": plan.streamed.get(consumer.name) == step.name,
             "required": step.name in hard[consumer.name] or consumer.upstream == step.name,
         }
@@ -114,7 +115,7 @@ def _wire_step(plan: Plan, step: StepPlan, clocks: list[str] | None, hard: dict[
             "root": is_root(plan, step),
             "inputs": len(plan.awaited[step.name]),
             "next": [_set_only(link) for link in links],
-            "streamed": any(link["streams"] for link in links),
+            "streamed": any(link["follows"] for link in links),
             "handlers": handlers,
             "fields": input_fields(plan, step, False) if few else None,
             "item_fields": input_fields(plan, step, True) if few and step.is_map else None,

@@ -7,10 +7,11 @@ local context = {}
 local CONFIG_CACHE_MS = 100
 local apps, app_count = {}, 0
 
-function context.read_config()
+function context.read_config(any_format)
   local stored = redis.call('HMGET', context.prefix .. Key.CONFIG, 'format', 'revision', 'overrides', 'paused',
     'keep_completed', 'keep_other', 'letter_job')
-  if stored[1] and tonumber(stored[1]) ~= Const.FORMAT then error({err = Reply.WRONG_FORMAT .. ' ' .. stored[1]}) end
+  local is_ours = not stored[1] or tonumber(stored[1]) == Const.FORMAT
+  if not (is_ours or any_format) then error({err = Reply.WRONG_FORMAT .. ' ' .. stored[1]}) end
   local paused = stored[4] and cjson.decode(stored[4])
   context.config = {
     read_at = context.now,
@@ -21,7 +22,7 @@ function context.read_config()
     keep_other = tonumber(stored[6]) or 7 * Const.DAY_MS,
     letter_job = stored[7],
   }
-  context.app.config = context.config
+  context.app.config = is_ours and context.config or nil
 end
 
 -- Forgets every change that was not written.
@@ -33,7 +34,7 @@ function context.discard()
 end
 
 -- Every call declares the app's configuration key. Lua's memory is shared by a server's databases, hence `database`.
-function context.begin(config_key, database)
+function context.begin(config_key, database, any_format)
   local app = apps[database .. config_key]
   if not app then
     if app_count > 200 then apps, app_count = {}, 0 end
@@ -43,7 +44,9 @@ function context.begin(config_key, database)
   end
   local now, config = clock(app.prefix), app.config
   context.app, context.prefix, context.now, context.config = app, app.prefix, now, config
-  if not config or now - config.read_at > CONFIG_CACHE_MS or now < config.read_at then context.read_config() end
+  if any_format or not config or now - config.read_at > CONFIG_CACHE_MS or now < config.read_at then
+    context.read_config(any_format)
+  end
   context.discard()
 end
 

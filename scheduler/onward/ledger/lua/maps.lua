@@ -111,7 +111,8 @@ function maps.item_changed(item, old)
   if step.streamed and not run.head.barrier then
     for _, edge in ipairs(step.next) do
       local follower = run.plan.steps[edge.step]
-      if edge.streams and is_passed_on(state, follower) and not is_passed_on(old, follower) then
+      local streams = edge.streams or (edge.follows and runs.state(run, follower).streaming)  -- opened by 0.1.0
+      if streams and is_passed_on(state, follower) and not is_passed_on(old, follower) then
         follower = units.of_step(run, follower)
         lists.push(waiting_list(follower), item.item)
         offer(follower)
