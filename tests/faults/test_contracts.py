@@ -45,6 +45,14 @@ def test_what_is_overridden_has_its_parameters_and_is_called(owner, name, parame
     assert name in inspect.getsource(caller)
 
 
+def test_a_pool_processs_loop_can_be_made_again_from_its_two_pipes():
+    parameters = inspect.signature(asynpool.Worker).parameters
+    assert list(parameters)[:5] == ["inq", "outq", "synq", "initializer", "initargs"]
+    assert {"on_exit", "sigprotection"} <= parameters.keys()
+    assert list(inspect.signature(prefork.process_initializer).parameters) == ["app", "hostname"]
+    assert {"_reader", "_writer"} <= vars(asynpool._SimpleQueue()).keys()
+
+
 def test_a_header_that_ignores_its_result_still_reaches_the_chord_hook():
     assert "mark_as_done(" in inspect.getsource(trace.build_tracer)
     seen = []

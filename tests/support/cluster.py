@@ -51,11 +51,11 @@ def attach(app, url):
 class Worker:
     """One `onward worker`, in a process group of its own. The commands that a child's steps run have another."""
 
-    def __init__(self, cluster, args, env):
+    def __init__(self, cluster, args, env, command=None):
         self.log_path = cluster.folder / f"worker-{len(cluster.workers)}.log"
         with self.log_path.open("w") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "onward", "worker", *args],
+                command or [sys.executable, "-m", "onward", "worker", *args],
                 env=cluster.env | env,
                 cwd=cluster.folder,
                 stdout=log,
@@ -129,9 +129,9 @@ class Cluster:
     def redis(self):
         return redis.Redis.from_url(self.url, protocol=2)
 
-    def start_worker(self, processes=2, queues=None, *, env=None, wait=True, options=()):
+    def start_worker(self, processes=2, queues=None, *, env=None, wait=True, options=(), command=None):
         args = ["-c", str(processes), "-P", self.pool, *(["-Q", queues] if queues else []), *options]
-        worker = Worker(self, args, env or {})
+        worker = Worker(self, args, env or {}, command)
         self.workers.append(worker)
         return worker.ready() if wait else worker
 

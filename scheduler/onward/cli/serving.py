@@ -1,5 +1,6 @@
 """The commands that serve until they are stopped: `worker` and `flower`."""
 
+import os
 import sys
 from typing import Literal
 
@@ -70,7 +71,9 @@ def worker(
 ) -> None:
     """Run a worker. SIGTERM or Ctrl-C lets its running steps finish first."""
     served = None if queues is None else [queue.strip() for queue in queues.split(",")]
-    app = Target.given().code()
+    target = Target.given()
+    app = target.code()
+    os.environ["ONWARD_APP"] = str(target.path)  # the module to begin with, for a process that imports the app again
     code = app.serve(
         queues=served,
         processes=processes,

@@ -238,23 +238,29 @@ class App:
 
         A process is replaced after `max_steps` attempts, or once it is larger than `max_memory`: MiB, or as in "2G".
         """
+        from onward.client import reimporting
         from onward.runtime import logs
+        from onward.runtime.leftovers import Leftovers
         from onward.runtime.quota import Quota
         from onward.runtime.worker import Worker
 
+        reimporting.take_over(self)
         check_worker(queues, processes, pool, log_level)
         quota = Quota.checked(max_steps, max_memory)
         self.host.catalog.import_modules()
         self.schedules.read_file()
         schedules = self.schedules.compile()
         self.host.ledger.upgrade_when_free()
+        self.load()
+        leftovers = Leftovers.find(self.host)
         self.announce()
         self.schedules.deploy(schedules)
+        program = reimporting.program_for(self) if leftovers else None
         logs.install(self.celery)
         self.waiting.steps_may_wait = pool == "async"
         worker = Worker(self.host, self.celery, queues, processes or os.cpu_count() or 1, pool, quota)
         worker.main.heartbeat.chores += [self.schedules.tend, self.drills.collect]
-        return worker.run(log_level)
+        return worker.run(log_level, leftovers, program)
 
     def announce(self) -> None:
         """Make this process's flows, policy file and retention the current ones, as a starting worker does."""

@@ -43,7 +43,7 @@ class ChildMonitor:
         self.hurry_heartbeat: Callable[[], object] = lambda: None
         self.start_quarantine: Callable[[], object] = lambda: None
         """Starts a process, outside the pool, for one group of suspects."""
-        self._departed: deque[Child] = deque(maxlen=256)
+        self._killed: deque[int] = deque(maxlen=256)  # the ids of those that have since been removed
         self._made = self._listening = 0
 
     def new_slot(self, *, quarantine: bool = False) -> Slot:
@@ -56,8 +56,8 @@ class ChildMonitor:
 
     def expects_exit(self, pid: int) -> bool:
         """Whether a child's end is no news: the worker is stopping, or has killed it and said why."""
-        killed = any(child.slot.pid == pid and child.loss for child in (*self.children, *self._departed))
-        return killed or self.drain_ends is not None
+        killed = any(child.slot.pid == pid and child.loss for child in list(self.children))
+        return killed or pid in self._killed or self.drain_ends is not None
 
     def drain(self, seconds: float) -> None:
         """Start nothing new, and kill whatever is still running after `seconds`."""
@@ -139,7 +139,8 @@ class ChildMonitor:
             if is_alive and is_behind:
                 child.stop_all(session, self._worker)
             elif not is_alive and session not in stored:
-                self._departed.append(child)
+                if child.loss:
+                    self._killed.append(child.slot.pid)
                 self.children.remove(child)
                 child.reap()
 

@@ -9,14 +9,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
+import billiard
+from billiard.connection import Connection
 from celery import Celery, current_app, signals
-from celery.concurrency import asynpool
+from celery.app.trace import setup_worker_optimizations
+from celery.concurrency import asynpool, prefork
 from celery.platforms import set_pdeathsig
 
 from onward.runtime import interpreter, subprocesses
 from onward.runtime.engine import AsyncEngine, Engine
 from onward.runtime.host import Host
 from onward.runtime.quota import Quota
+from onward.runtime.reexec import Program
 from onward.runtime.session import LedgerSession, WorkerIdentity
 from onward.runtime.slots import INTERRUPT, Slot
 
@@ -33,11 +37,45 @@ class Assignment:
     quota: Quota | None
 
 
+@dataclass(frozen=True)
+class Handover:
+    """What a forked process knows, for the interpreter that replaces it."""
+
+    assignment: Assignment
+    slot_file: int
+    queues: list[tuple[type, int, int]]  # billiard's two, each with the ends of its pipe; none outside the pool
+    log_level: int
+
+    def resume(self, host: Host, celery: Celery) -> NoReturn:
+        """Go on where the forked process left off."""
+        process = PoolProcess(host, celery, self.assignment)
+        process.slot = Slot.in_file(open(self.slot_file, "r+b"))  # noqa: SIM115
+        billiard.current_process().name = f"ForkPoolWorker-{process.slot.number}"
+        celery.log.setup(self.log_level)
+        if not self.queues:
+            process.run_suspects()
+        arguments = (celery, self.assignment.identity.worker)
+        setup_worker_optimizations(*arguments)
+        queues = [kind() for kind, _, _ in self.queues]
+        for queue, (_, reader, writer) in zip(queues, self.queues, strict=True):
+            queue._reader, queue._writer = Connection(reader), Connection(writer)
+        MessageLoop(
+            *queues,
+            None,
+            prefork.process_initializer,
+            arguments,
+            on_exit=prefork.process_destructor,
+            sigprotection=False,
+        )()
+        os._exit(1)
+
+
 class PoolProcess:
     """Made before Celery's worker is, and then told its slot. Celery's signals call it in the new process."""
 
     slot: Slot
     engine: Engine
+    program: Program | None = None  # what imports the app again
 
     def __init__(self, host: Host, celery: Celery, assignment: Assignment) -> None:
         self._host, self._celery, self._assignment = host, celery, assignment
@@ -47,10 +85,21 @@ class PoolProcess:
         signals.worker_process_init.connect(self._start, weak=False)
         signals.worker_process_shutdown.connect(self._exit, weak=False)
 
+    def leave_fork(self, *queues: Any) -> None:
+        """Just after the fork: become a new interpreter, if the app must be imported again."""
+        if self.program:
+            slot_file = self.slot.file.fileno()
+            self.slot.pid = os.getpid()
+            for hook in self.after_fork:
+                hook()
+            ends = [(type(queue), queue._reader.fileno(), queue._writer.fileno()) for queue in queues]
+            self.program.become(Handover(self._assignment, slot_file, ends, logging.getLogger().level), slot_file)
+
     def _start(self, **_: Any) -> None:
         slot, identity = self.slot, self._assignment.identity
         slot.pid = os.getpid()
         signal.signal(INTERRUPT, signal.SIG_IGN)
+        logger.setLevel(min(logging.INFO, logging.getLogger().level))
         interpreter.allow_children(f"ForkPoolWorker-{slot.number}")
         if self._users_celery.main != "default":
             # The pool has made ours the current app, which would send the user's shared tasks to our queues.
@@ -74,6 +123,7 @@ class PoolProcess:
                 self._assignment, identity=replace(self._assignment.identity, suspects=True), quota=None
             )
             set_pdeathsig(signal.SIGKILL)
+            self.leave_fork()
             self.take_signals()
             self._start()
             self.engine.work()
@@ -116,6 +166,11 @@ class MessageLoop(asynpool.Worker):  # type: ignore[misc]
     """billiard's loop in a pool process, which here can also end between two messages."""
 
     wait_for_job: Callable[[], Any]
+
+    def __call__(self) -> None:
+        """The first thing that the forked process does."""
+        self.initargs[0].onward_process.leave_fork(self.inq, self.outq)
+        super().__call__()
 
     def on_loop_start(self, pid: int) -> None:
         """billiard has just set its own signal handlers."""

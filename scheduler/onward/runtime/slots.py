@@ -5,7 +5,11 @@ A child may hold the GIL for minutes, so the main process never asks it anything
 
 import ctypes
 import mmap
+import os
 import signal
+import sys
+import tempfile
+from typing import IO
 
 from onward.runtime.results import SharedResults
 
@@ -16,9 +20,17 @@ STOP_ALL = -1
 _Int, _Time = ctypes.c_int64, ctypes.c_double
 
 
+def unnamed_file() -> IO[bytes]:
+    """In memory, where the system has such files. It has no buffer, whose lock a fork could copy while it is held."""
+    if sys.platform == "linux":
+        return open(os.memfd_create("onward"), "r+b", buffering=0)
+    return tempfile.TemporaryFile(buffering=0)
+
+
 class Slot(ctypes.Structure):
     """Times are on the monotonic clock, which processes share. Zero is none."""
 
+    file: IO[bytes]
     _fields_ = (
         # Written by the child.
         ("pid", _Int),
@@ -50,9 +62,18 @@ class Slot(ctypes.Structure):
 
     @classmethod
     def shared(cls, number: int) -> "Slot":
-        """A slot that a forked child will share."""
-        slot = cls.from_buffer(mmap.mmap(-1, ctypes.sizeof(cls)))
+        """A slot that a child will share."""
+        file = unnamed_file()
+        file.truncate(ctypes.sizeof(cls))
+        slot = cls.in_file(file)
         slot.number = number
+        return slot
+
+    @classmethod
+    def in_file(cls, file: IO[bytes]) -> "Slot":
+        """The slot that a file holds. Unlike other memory, a file outlasts an exec."""
+        slot = cls.from_buffer(mmap.mmap(file.fileno(), ctypes.sizeof(cls)))
+        slot.file = file
         return slot
 
     def hold_id(self, worker: str) -> str:

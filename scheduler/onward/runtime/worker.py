@@ -18,15 +18,22 @@ from onward.ledger.messages import celery_queue
 from onward.runtime import interpreter, marks
 from onward.runtime.celery_app import declare_queue
 from onward.runtime.host import Host
+from onward.runtime.leftovers import Leftovers
 from onward.runtime.main_process import MainProcess
 from onward.runtime.process import Assignment, MessageLoop, PoolProcess
 from onward.runtime.quota import Quota
+from onward.runtime.reexec import Program
 from onward.runtime.session import WorkerIdentity
 
 logger = logging.getLogger("onward")
 
 TICK_SECONDS = 0.1
 EXIT_MESSAGE = "Process %r pid:%r exited with %r"  # billiard's
+CANNOT_IMPORT = (
+    "importing the app left connections or threads open, and its processes cannot import it for themselves (%s); "
+    "they are forked with those connections closed and without those threads, so open what cannot reconnect "
+    "in an @app.on_worker_start hook"
+)
 
 
 class Worker:
@@ -45,8 +52,8 @@ class Worker:
         self._family = marks.new_family()
         self._told_to_stop = False
 
-    def run(self, log_level: str = "WARNING") -> int:
-        """Serve until told to stop, and give the exit code."""
+    def run(self, log_level: str, leftovers: Leftovers, program: Program | None) -> int:
+        """Serve until told to stop, and give the exit code. With a program, each process imports the app again."""
         hooks: dict[Any, Callable[..., None]] = {
             signals.worker_before_create_process: self._before_fork,
             signals.worker_shutting_down: self._on_shutdown,
@@ -70,8 +77,14 @@ class Worker:
         logger.setLevel(min(logging.INFO, logging.getLogger().level))
         interpreter.write_lines_at_once()
         interpreter.flush_files()
+        if program and (obstacle := program.obstacle()):
+            logger.warning(CANNOT_IMPORT, obstacle)
+            program = None
+        self._process.program = program
         with open(marks.start_reaper(self._family), "wb") as lifeline:
-            self._process.after_fork += [lifeline.close, interpreter.disown_finalizers]
+            self._process.after_fork += [lifeline.close]
+            if not program:
+                self._process.after_fork += [interpreter.disown_finalizers, leftovers.disconnect]
             self.main.start()
             try:
                 worker.start()
