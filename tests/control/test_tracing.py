@@ -117,7 +117,7 @@ def test_the_extra_is_needed_only_by_those_who_enable_it():
     script = """
 import sys
 sys.modules["opentelemetry"] = None
-import onward, onward.runtime.worker
+import onward, onward.celery_adapter.worker
 app = onward.App("plain")
 app.load()
 print("loaded")

@@ -1,4 +1,4 @@
-"""The undocumented parts of Celery, kombu and billiard that the runtime relies on. An upgrade must pass these."""
+"""The undocumented parts of Celery, kombu and billiard that the adapter relies on. An upgrade must pass these."""
 
 import inspect
 import json
@@ -13,10 +13,10 @@ from celery.concurrency import asynpool, prefork
 from celery.worker.request import Request
 from kombu.transport import redis as redis_transport
 
+from onward.celery_adapter.app import declare_queue
+from onward.celery_adapter.transport import Connection
+from onward.celery_adapter.worker import EXIT_MESSAGE
 from onward.ledger.messages import JOIN_TASK, KOMBU_LEVELS, KOMBU_LIST_SUFFIXES, WORK_TASK, celery_queue
-from onward.runtime.celery_app import declare_queue
-from onward.runtime.transport import Connection
-from onward.runtime.worker import EXIT_MESSAGE
 from tests.faults import flows
 from tests.faults.flows import TARGET, app  # noqa: F401
 from tests.support.journal import until

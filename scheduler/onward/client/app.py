@@ -220,7 +220,7 @@ class App:
     @cached_property
     def celery(self) -> "Celery":
         """The ordinary Celery app that moves the work."""
-        from onward.runtime.celery_app import make_celery
+        from onward.celery_adapter.app import make_celery
 
         return make_celery(self.host)
 
@@ -238,11 +238,11 @@ class App:
 
         A process is replaced after `max_steps` attempts, or once it is larger than `max_memory`: MiB, or as in "2G".
         """
+        from onward.celery_adapter import logs
+        from onward.celery_adapter.worker import Worker
         from onward.client import reimporting
-        from onward.runtime import logs
         from onward.runtime.leftovers import Leftovers
         from onward.runtime.quota import Quota
-        from onward.runtime.worker import Worker
 
         reimporting.take_over(self)
         check_worker(queues, processes, pool, log_level)

@@ -15,10 +15,11 @@ from pathlib import Path, PurePath
 from types import CodeType, ModuleType
 from typing import TYPE_CHECKING, Any
 
+from onward.celery_adapter import logs
+from onward.celery_adapter.process import Handover
+from onward.celery_adapter.reexec import Program
 from onward.flows.secrets import scrub
-from onward.runtime import interpreter, logs
-from onward.runtime.process import Handover
-from onward.runtime.reexec import Program
+from onward.runtime import interpreter
 
 if TYPE_CHECKING:
     from onward.client.app import App

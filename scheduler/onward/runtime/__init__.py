@@ -1,1 +1,1 @@
-"""The runtime: executing steps, and the only code that speaks Celery."""
+"""The runtime: executing steps, and watching the processes that do."""

@@ -14,15 +14,15 @@ from celery.concurrency.asynpool import AsynPool
 from celery.concurrency.prefork import TaskPool
 from celery.exceptions import CPendingDeprecationWarning
 
+from onward.celery_adapter.app import declare_queue
+from onward.celery_adapter.process import Assignment, MessageLoop, PoolProcess
+from onward.celery_adapter.reexec import Program
 from onward.ledger.messages import celery_queue
 from onward.runtime import interpreter, marks
-from onward.runtime.celery_app import declare_queue
 from onward.runtime.host import Host
 from onward.runtime.leftovers import Leftovers
 from onward.runtime.main_process import MainProcess
-from onward.runtime.process import Assignment, MessageLoop, PoolProcess
 from onward.runtime.quota import Quota
-from onward.runtime.reexec import Program
 from onward.runtime.session import WorkerIdentity
 
 logger = logging.getLogger("onward")

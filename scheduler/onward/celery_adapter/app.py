@@ -8,12 +8,12 @@ from celery.worker import state
 from celery.worker.request import Request
 from kombu import Exchange, Queue
 
+from onward.celery_adapter.chords import LedgerBackend
+from onward.celery_adapter.transport import RECONNECT, Messaging
 from onward.ledger.address import CONNECT_TIMEOUT
 from onward.ledger.messages import JOIN_TASK, KOMBU_LEVELS, KOMBU_LIST_SUFFIXES, WORK_TASK, celery_queue
-from onward.runtime.chords import LedgerBackend
 from onward.runtime.events import event_exchange
 from onward.runtime.host import Host
-from onward.runtime.transport import RECONNECT, Messaging
 
 BROKER_TIMEOUT = 5.0
 

@@ -16,11 +16,11 @@ from celery.app.trace import setup_worker_optimizations
 from celery.concurrency import asynpool, prefork
 from celery.platforms import set_pdeathsig
 
+from onward.celery_adapter.reexec import Program
 from onward.runtime import interpreter, subprocesses
 from onward.runtime.engine import AsyncEngine, Engine
 from onward.runtime.host import Host
 from onward.runtime.quota import Quota
-from onward.runtime.reexec import Program
 from onward.runtime.session import LedgerSession, WorkerIdentity
 from onward.runtime.slots import INTERRUPT, Slot
 
