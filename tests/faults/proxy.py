@@ -7,9 +7,10 @@ import threading
 
 class Proxy:
     def __init__(self, port):
-        self._upstream = port
+        self.upstream = port
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}/0"
+        self.port = self._listener.getsockname()[1]
+        self.url = f"redis://127.0.0.1:{self.port}/0"
         self._sockets, self._silenced = [], set()
         self.swallow_replies = False
         threading.Thread(target=self._accept, daemon=True).start()
@@ -22,7 +23,7 @@ class Proxy:
         with contextlib.suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
-                server = socket.create_connection(("127.0.0.1", self._upstream))
+                server = socket.create_connection(("127.0.0.1", self.upstream))
                 self._sockets += (client, server)
                 for source, sink in ((client, server), (server, client)):
                     sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -22,12 +22,15 @@ from tests.faults.flows import TARGET, app  # noqa: F401
 from tests.support.journal import until
 
 Channel, Transport = redis_transport.Channel, redis_transport.Transport
+SentinelChannel = redis_transport.SentinelChannel
 
 
 @pytest.mark.parametrize(
     ("owner", "name", "parameters", "caller"),
     [
         (Channel, "_brpop_read", "self options", Channel.__init__),
+        (Channel, "_brpop_start", "self timeout", redis_transport.MultiChannelPoller._register_BRPOP),
+        (SentinelChannel, "_sentinel_managed_pool", "self asynchronous", SentinelChannel._get_pool),
         (Channel, "_basic_cancel", "self consumer_tag", Channel.basic_cancel),
         (Channel, "_queue_bind", "self exchange routing_key pattern queue", Channel.queue_bind),
         (Channel, "_receive", "self", Channel.__init__),

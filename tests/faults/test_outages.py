@@ -206,8 +206,9 @@ def test_a_sentinel_failover_keeps_every_acknowledged_submit_and_every_worker(tm
                 flows.echo.options(key="unconfirmed").submit("x")
             return str(caught.value)
 
+        app.host.ledger.replicas.minimum = 1
         until(lambda: "only 0 of 1 replicas" in refusal())
-        app.host.ledger.min_replicas = 0
+        app.host.ledger.replicas.minimum = None
         assert_unharmed(workers, ending + lasting)
         cluster.start_worker(1)
         assert [run.wait(30).value for run in acknowledged] == [*map(str, range(50))]

@@ -1,4 +1,4 @@
-"""kombu's Redis transport, made to survive garbage in a queue, a full server and a drain.
+"""kombu's Redis transport, made to survive garbage in a queue, a full server, a failover and a drain.
 
 It overrides private names of kombu, each of which has a contract test.
 """
@@ -8,7 +8,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from queue import Empty
 from typing import Any
 
@@ -36,6 +36,16 @@ def _tolerant(transport: Any) -> Any:
             except _MALFORMED as error:
                 logger.warning("dropped an item in a queue that is not a message (%s)", type(error).__name__)
                 raise Empty from None
+
+        def _sentinel_managed_pool(self, asynchronous: bool = False) -> Any:
+            pool = super()._sentinel_managed_pool(asynchronous)
+            pool.proxy.sentinel_manager = self.connection.client.sentinels
+            return pool
+
+        def _brpop_start(self, *args: Any, **options: Any) -> None:
+            if sentinels := self.connection.client.sentinels:
+                sentinels.check(self.client.connection)  # if it raises, Celery connects anew
+            super()._brpop_start(*args, **options)
 
         def _queue_bind(self, exchange: str, routing_key: str, pattern: Any, queue: str) -> None:
             if self.typeof(exchange).type != "fanout":
@@ -95,6 +105,8 @@ def _tolerant(transport: Any) -> Any:
 class Connection(kombu.Connection):  # type: ignore[misc]
     """Uses the tolerant form of whichever Redis transport the URL selects."""
 
+    sentinels: Any = None
+
     def get_transport_cls(self) -> Any:
         chosen = super().get_transport_cls()
         return chosen if chosen.__module__ == __name__ else _tolerant(chosen)
@@ -121,4 +133,8 @@ class Connection(kombu.Connection):  # type: ignore[misc]
 class Messaging(AMQP):  # type: ignore[misc]
     """Celery's messaging layer, on that connection."""
 
-    Connection = Connection
+    @cached_property
+    def Connection(self) -> type[Connection]:
+        """A class for each app, since kombu clones a connection from its class and its URL."""
+        sentinels = property(lambda _: self.app.onward.ledger.address.sentinels)
+        return type("Connection", (Connection,), {"sentinels": sentinels})

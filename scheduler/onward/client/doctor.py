@@ -61,8 +61,8 @@ def _checks(app: "App") -> Iterator[Finding]:
     yield _persistence(info)
     yield _eviction(info)
     yield _memory(info)
-    if ledger.min_replicas:
-        yield _replicas(ledger, info)
+    if ledger.replicas.minimum or ledger.address.master or int(info.get("connected_slaves", 0)):
+        yield _replicas(ledger)
     fleet.check_access(ledger)
     yield from _workers_and_queues(app)
     yield _dead_letters(app)
@@ -113,12 +113,21 @@ def _memory(info: dict[str, str]) -> Finding:
     return Finding("memory", "warning" if used < MEMORY_ERROR * limit else "error", advice)
 
 
-def _replicas(ledger: Ledger, info: dict[str, str]) -> Finding:
-    connected = int(info.get("connected_slaves", 0))
-    words = f"{connected} connected, and each submit waits for {ledger.min_replicas}"
-    if connected < ledger.min_replicas:
-        return Finding("replicas", "error", f"{words}; start a replica, or lower ONWARD_MIN_REPLICAS")
-    return Finding("replicas", "ok", words)
+def _replicas(ledger: Ledger) -> Finding:
+    progress, minimum = ledger.replicas.progress(), ledger.replicas.minimum
+    silent = len(progress.silent)
+    answering = len(progress.replicas) - silent
+    words = f"{answering} in step" + (f" and {silent} silent" if silent else "")
+    if minimum == 0:
+        return Finding("replicas", "warning", f"{words}, but with ONWARD_MIN_REPLICAS=0 a failover can lose runs")
+    if minimum and answering < minimum:
+        advice = "start a replica, or lower ONWARD_MIN_REPLICAS"
+        return Finding("replicas", "error", f"{words}, and each submit waits for {minimum}; {advice}")
+    if silent:
+        return Finding("replicas", "warning" if answering else "error", f"{words}; mend or stop the silent ones")
+    if not answering:
+        return Finding("replicas", "warning", f"{words}, so the master has the only copy; start a replica")
+    return Finding("replicas", "ok", f"{words}; submits and writes wait for them")
 
 
 def _workers_and_queues(app: "App") -> Iterator[Finding]:

@@ -64,7 +64,7 @@ class Sender:
 
     def send(self, plan: Plan, data: bytes, options: Options) -> Run[Any]:
         ledger = self._host.ledger
-        if options is NO_OPTIONS and self._server_checked and not self.trace and not ledger.min_replicas:
+        if options is NO_OPTIONS and self._server_checked and not self.trace and ledger.replicas.are_absent():
             return self._handle(store_plainly(ledger, plan, data))
         return self._handle(self._store(self._submission(plan, ((data, options.key),), options))[0])
 
@@ -74,7 +74,11 @@ class Sender:
     async def asend(self, plan: Plan, data: bytes, options: Options) -> Run[Any]:
         submission = self._submission(plan, ((data, options.key),), options)
         if self._server_checked:
-            replies = await self._app.waiting.batchers.call(self._host.ledger.link, submission.commands)
+            ledger, waiting = self._host.ledger, self._app.waiting
+            if ledger.replicas.are_absent():
+                replies = await waiting.batchers.call(ledger.link, submission.commands)
+            else:
+                replies = await waiting.confirming.call(ledger.link, submission.commands, ledger.replicas)
             if replies[0] == []:
                 return Run(self._app, submission.accept(replies)[0])
         return Run(self._app, (await asyncio.to_thread(self._store, submission))[0])

@@ -59,6 +59,7 @@ class Waiting:
         self._notices: Notices | None = None
         self.steps_may_wait = False  # true in a worker of the async pool, which takes more work meanwhile
         self.batchers = Batchers()
+        self.confirming = Batchers()  # apart, so that reads never wait for replicas
         self.ahead = ReadAhead(host)
 
     def _own_notices(self) -> Notices:

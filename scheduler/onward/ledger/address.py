@@ -2,16 +2,18 @@
 
 import ssl
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
-from redis.sentinel import Sentinel, SentinelManagedConnection, SentinelManagedSSLConnection
+from redis.sentinel import SentinelConnectionPool
 
 from onward.flows.errors import ConfigError
 from onward.flows.names import nearest
+from onward.ledger.sentinels import MasterConnection, MasterTlsConnection, Sentinels
 
 CONNECT_TIMEOUT = 2.0
 _FORMS = (
@@ -21,18 +23,6 @@ _FORMS = (
 _TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs", "ssl_check_hostname")
 _OPTIONS = ("db", "username", "password", "sentinel_password", *_TLS_OPTIONS)
 _CERT_REQS = {"none": ssl.CERT_NONE, "optional": ssl.CERT_OPTIONAL, "required": ssl.CERT_REQUIRED}
-
-
-class _MasterConnection(SentinelManagedConnection):
-    """Asks the sentinels before it sends. Outside a pool, redis-py would connect to its default host instead."""
-
-    def send_packed_command(self, command: Any, check_health: bool = True) -> None:
-        self.connect()  # type: ignore[no-untyped-call]
-        super().send_packed_command(command, check_health)  # type: ignore[no-untyped-call]
-
-
-class _MasterTlsConnection(_MasterConnection, SentinelManagedSSLConnection):
-    pass
 
 
 @dataclass(frozen=True)
@@ -60,6 +50,11 @@ class Address:
         times = {"socket_timeout": 0.5, "socket_connect_timeout": 0.5}
         return {"password": self.sentinel_password, "retry": Retry(NoBackoff(), 0), **times, **tls}
 
+    @cached_property
+    def sentinels(self) -> Sentinels | None:
+        """Who the master is, for every connection to this address."""
+        return Sentinels(self.hosts, self.master, self.sentinel_options) if self.master else None
+
     def pool(self, timeout: float) -> redis.ConnectionPool:
         """A source of connections that never retry by themselves."""
         options: dict[str, Any] = {
@@ -76,10 +71,8 @@ class Address:
             return redis.ConnectionPool(redis.UnixDomainSocketConnection, path=self.path, **options)
         options |= {"socket_keepalive": True, **(self.tls or {})}
         if self.master:
-            sentinel = Sentinel(self.hosts, sentinel_kwargs=self.sentinel_options, **options)
-            to_master = _MasterTlsConnection if self.tls else _MasterConnection
-            master = sentinel.master_for(self.master, connection_class=to_master)
-            return master.connection_pool  # type: ignore[no-any-return]
+            options["connection_class"] = MasterTlsConnection if self.tls else MasterConnection
+            return SentinelConnectionPool(self.master, self.sentinels, **options)  # type: ignore[no-untyped-call]
         (host, port), kind = self.hosts[0], redis.SSLConnection if self.tls else redis.Connection
         return redis.ConnectionPool(kind, host=host, port=port, **options)
 

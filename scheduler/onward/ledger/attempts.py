@@ -1,4 +1,8 @@
-"""A worker process's side of the ledger: claiming attempts and settling them."""
+"""A worker process's side of the ledger: claiming attempts and settling them.
+
+What an attempt stores between its claim and its settlement is confirmed by the replicas. Those calls have no sequence
+number, so nothing would show that a failover had lost one.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -102,6 +106,7 @@ def complete_and_claim(
     in_turn: int = 0,
     woken: bool = False,
     bodies: Sequence[str] = (),
+    confirmed: bool = False,
 ) -> ClaimReply:
     """Settle and start, in one round trip.
 
@@ -110,22 +115,22 @@ def complete_and_claim(
     """
     flat = settlements[0] if len(settlements) == 1 else [part for one in settlements for part in one]
     request = records.pack((session, sequence, room, side_by_side, in_turn, woken, bodies))[_ARRAY_HEADER:]
-    reply = ledger.link.call((*ledger.claim_prefix, profile, request, *flat))
+    reply = (ledger.replicas if confirmed else ledger.link).call((*ledger.claim_prefix, profile, request, *flat))
     return ClaimReply(reply[1], reply[2] and _read_follow_ups(reply[2]), [*map(Work, reply[3:])])
 
 
 def acquire(ledger: Ledger, work: Work, request: Mapping[str, Any]) -> Literal["GO", "OPEN", "WAITS"]:
     """Whether the attempt may make its call, must go to its fallback, or has been taken back to wait."""
     given = {name: value for name, value in request.items() if value is not None}
-    return ledger.run("acquire", work.unit.hold, work.unit.serial, records.pack(given)).decode()  # type: ignore[no-any-return]
+    reply = ledger.run("acquire", work.unit.hold, work.unit.serial, records.pack(given), confirmed=True)
+    return reply.decode()  # type: ignore[no-any-return]
 
 
 def spawn(ledger: Ledger, work: Work, child_id: str, plan: Plan, data: bytes) -> bool:
     """Start a child run. False if it exists already."""
     args = (work.ref, work.unit.hold, work.unit.serial, child_id, plan.digest, data)
-    if (reply := ledger.run("spawn", *args)) == Reply.NO_PLAN.encode():
+    while (reply := ledger.run("spawn", *args, confirmed=True)) == Reply.NO_PLAN.encode():
         ledger.register(plan)
-        reply = ledger.run("spawn", *args)
     return bool(reply != b"EXISTS")
 
 
@@ -147,10 +152,11 @@ def stage(
     first = size = 0
     for end in range(2, len(fields), 2):
         if (size := size + len(fields[end - 1])) > READ_BYTES:
-            ledger.run("stage", *token, 0, "", end - first, *fields[first:end])
+            ledger.run("stage", *token, 0, "", end - first, *fields[first:end], confirmed=True)
             first, size = end, 0
     rest = fields[first:]
-    return bool(ledger.run("stage", *token, int(clear), " ".join(map(str, todo)), len(rest), *rest, *changes))
+    args = (*token, int(clear), " ".join(map(str, todo)), len(rest), *rest, *changes)
+    return bool(ledger.run("stage", *args, confirmed=True))
 
 
 def settle(

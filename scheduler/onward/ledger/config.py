@@ -51,7 +51,7 @@ def write_config(ledger: Ledger, config: Config, change: Mapping[str, Any], resu
         "resumed": resumed,
         "history": records.to_json(change).decode(),
     }
-    return _configure(ledger, config.revision, errands)
+    return _configure(ledger, config.revision, errands, confirmed=True)
 
 
 def write_worker_settings(ledger: Ledger, keep_completed: float, keep_other: float, letter_job: str | None) -> None:
@@ -62,8 +62,8 @@ def write_worker_settings(ledger: Ledger, keep_completed: float, keep_other: flo
     _configure(ledger, "*", {"set": wanted, "unset": [] if letter_job else ["letter_job"]})
 
 
-def _configure(ledger: Ledger, revision: str, errands: Mapping[str, Any]) -> bool:
-    return bool(ledger.run("configure", revision, os.urandom(6).hex(), records.pack_set(errands)))
+def _configure(ledger: Ledger, revision: str, errands: Mapping[str, Any], *, confirmed: bool = False) -> bool:
+    return bool(ledger.run("configure", revision, os.urandom(6).hex(), records.pack_set(errands), confirmed=confirmed))
 
 
 def read_history(ledger: Ledger, limit: int) -> Sequence[tuple[int, dict[str, Any]]]:

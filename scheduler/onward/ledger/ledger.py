@@ -13,6 +13,7 @@ from onward.ledger import library, migration
 from onward.ledger.address import Address
 from onward.ledger.keys import Key
 from onward.ledger.link import Command, Link
+from onward.ledger.replication import Replicas
 from onward.ledger.wiring import wire
 
 T = TypeVar("T")
@@ -30,10 +31,10 @@ class Ledger:
         self.app = app
         self.prefix = f"{app}:"
         self.address = address
-        self.min_replicas = int(bool(address.master)) if min_replicas is None else min_replicas
         self.link = Link(
             address, library.build(virtual_time=virtual_time), prepare=partial(migration.upgrade, prefix=self.prefix)
         )
+        self.replicas = Replicas(self.link, f"{self.prefix}confirm", min_replicas)
         self._function_prefix = f"{self.link.library.name}_"
         self._app_arguments = (b"1", f"{self.prefix}{Key.CONFIG}".encode(), b"%d" % address.db)
         self._plans: dict[str, Plan] = {}
@@ -43,9 +44,9 @@ class Ledger:
         """The command that runs a transition."""
         return (b"FCALL", (self._function_prefix + transition).encode(), *self._app_arguments, *args)
 
-    def run(self, transition: str, *args: Any) -> Any:
-        """Run a transition."""
-        return self.link.call(self.command(transition, *args))
+    def run(self, transition: str, *args: Any, confirmed: bool = False) -> Any:
+        """Run a transition. One that is `confirmed` returns when a failover can no longer lose it."""
+        return (self.replicas if confirmed else self.link).call(self.command(transition, *args))
 
     def ask(self, verb: str, key: str, *args: Any) -> Any:
         """A plain command on one of the app's keys."""

@@ -121,7 +121,8 @@ class Link:
     async def try_on_loop(self, commands: Sequence[Command]) -> list[Any] | None:
         """The replies to a few small commands without a thread, or `None` if that is not the way or went wrong."""
         packed = b"".join(map(pack_command, commands)) if len(commands) <= FEW_COMMANDS else None
-        if not packed or len(packed) > SOCKET_BUFFER or commands[-1][0] == "WAIT":
+        sentinels = self.address.sentinels
+        if not packed or len(packed) > SOCKET_BUFFER or (sentinels and sentinels.is_due()):
             return None
         try:
             connection = self._idle.pop()

@@ -175,7 +175,7 @@ def read_children(ledger: Ledger, run_id: str, step: str, limit: int | None = No
 
 def mark_cancelled(ledger: Ledger, run_id: str, call_id: str, *, force: bool = False) -> bool:
     """From now on nothing of the run's main path starts. False if it had ended or was cancelled already."""
-    return bool(ledger.run("cancel", run_id, "force" if force else "", call_id))
+    return bool(ledger.run("cancel", run_id, "force" if force else "", call_id, confirmed=True))
 
 
 def letter_group(letter: Letter) -> str:
@@ -184,7 +184,7 @@ def letter_group(letter: Letter) -> str:
     return hashlib.blake2b("\n".join(parts).encode(), digest_size=8).hexdigest()
 
 
-def commit(ledger: Ledger, decision: Decision, revision: int) -> bool:
+def commit(ledger: Ledger, decision: Decision, revision: int, *, confirmed: bool = False) -> bool:
     """Write a decision, unless the run has changed since `revision`."""
     letters = [
         {
@@ -209,7 +209,8 @@ def commit(ledger: Ledger, decision: Decision, revision: int) -> bool:
     }
     moves = [part for name, move in decision.moves.items() for part in (name, *records.move_arguments(move))]
     head = records.pack(decision.head)
-    reply: int = ledger.run("commit", decision.run.id, revision, head, records.pack_set(errands), *moves)
+    args = (decision.run.id, revision, head, records.pack_set(errands), *moves)
+    reply: int = ledger.run("commit", *args, confirmed=confirmed)
     if not isinstance(reply, int):
         raise NotFoundError(f"version {decision.head.plan} of flow {decision.plan.name} is missing from Redis")
     return bool(reply)

@@ -77,10 +77,10 @@ def arm(ledger: Ledger) -> None:
 
 def set_paused(ledger: Ledger, name: str, paused: bool) -> bool:
     """False if there is no such schedule."""
-    return bool(ledger.run("pause_schedule", name, b"1" if paused else b""))
+    return bool(ledger.run("pause_schedule", name, b"1" if paused else b"", confirmed=True))
 
 
 def trigger(ledger: Ledger, name: str) -> str | None:
     """Start what a tick would, and give the run's id. `None` if there is no such schedule."""
-    run_id: bytes | None = ledger.run("trigger_schedule", name, f"manual-{os.urandom(6).hex()}")
+    run_id: bytes | None = ledger.run("trigger_schedule", name, f"manual-{os.urandom(6).hex()}", confirmed=True)
     return run_id.decode() if run_id else None

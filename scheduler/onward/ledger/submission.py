@@ -6,15 +6,13 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from onward.flows.errors import KeyConflictError, UnavailableError
+from onward.flows.errors import KeyConflictError
 from onward.flows.plan import Plan
 from onward.flows.submitting import NO_OPTIONS, Options
 from onward.flows.values import canonical_digest
 from onward.ledger.ledger import Ledger
 from onward.ledger.link import Command
 from onward.ledger.records import pack_set
-
-REPLICA_WAIT_MS = 2000
 
 
 def new_run_id() -> str:
@@ -52,15 +50,11 @@ class Submission:
             args += (run_id, key, canonical_digest(data), data) if key else (run_id, b"", b"", data)
         packed = b"" if options is NO_OPTIONS and not trace else _pack_options(options, trace)
         self.commands: list[Command] = [ledger.command("submit", plan.digest, packed, *args)]
-        if ledger.min_replicas:
-            self.commands.append(("WAIT", ledger.min_replicas, REPLICA_WAIT_MS))
 
     def send(self) -> list[str]:
         """Store the runs, and give their ids."""
-        replies = self.ledger.link.call_many(self.commands)
-        if replies[0] == b"NO_PLAN":
+        while (replies := self.ledger.replicas.confirm(self.commands))[0] == b"NO_PLAN":
             self.ledger.register(self.plan)
-            replies = self.ledger.link.call_many(self.commands)
         return self.accept(replies)
 
     def accept(self, replies: Sequence[Any]) -> list[str]:
@@ -72,11 +66,6 @@ class Submission:
                     f"which had another input; use a new key"
                 )
             self.ids[position] = run_id.decode()
-        if len(replies) > 1 and replies[1] < self.ledger.min_replicas:
-            raise UnavailableError(
-                f"the run is stored, but only {replies[1]} of {self.ledger.min_replicas} replicas confirmed it, so a "
-                f"failover could lose it; submit again with the same key, or set ONWARD_MIN_REPLICAS=0"
-            )
         return self.ids
 
 

@@ -20,7 +20,9 @@ T = TypeVar("T")
 MOST_TRIES = 50  # all but the first hold a lock, so only another decision can come between
 
 
-def intervene(host: Host, run_id: str, change: Callable[[Decision], T], *, dry_run: bool = False) -> T:
+def intervene(
+    host: Host, run_id: str, change: Callable[[Decision], T], *, dry_run: bool = False, confirmed: bool = True
+) -> T:
     """Apply `change` to a run and advance it. Nothing is written if `change` gives a false value.
 
     A commit whose reply is lost looks stale when it is sent again. The note that it left tells the two apart.
@@ -38,9 +40,11 @@ def intervene(host: Host, run_id: str, change: Callable[[Decision], T], *, dry_r
             decision = Decision(host.policy.applied_to(snapshot.plan), snapshot.state, snapshot.field, decision_id)
             results.append(change(decision))
             if dry_run or not results[-1]:
+                if confirmed and not dry_run:  # it may be the repeat of a call that the replicas did not confirm
+                    host.ledger.replicas.confirm(())
                 return results[-1]
             advance(decision)
-            commit = partial(runs.commit, host.ledger, decision, revision)
+            commit = partial(runs.commit, host.ledger, decision, revision, confirmed=confirmed)
             if committed := _twice(commit) if _has_note(decision.head, decision_id) else commit():
                 return results[-1]
         finally:
@@ -68,7 +72,7 @@ def decide(host: Host, run_id: str) -> None:
         return True
 
     with contextlib.suppress(NotFoundError):
-        intervene(host, run_id, judge_proposal)
+        intervene(host, run_id, judge_proposal, confirmed=False)
 
 
 def cancel(host: Host, run_id: str, *, force: bool = False) -> bool:

@@ -104,7 +104,12 @@ class Heartbeat:
                 self._renew_at = now + INTERVAL
         room = max(0, DECISIONS_AT_ONCE - self._background.backlog("decisions"))
         children, renewal = monitor.snapshot(), self._renewal() if renews else None
+        moves = host.ledger.replicas.moves
         reply = workers.heartbeat(host.ledger, since=self._since, room=room, renewal=renewal, link=link)
+        sessions = dict(reply.sessions)
+        is_behind = renews and any(sessions.get(name, 0) < seen.sequence for name, seen in children.items())
+        if is_behind and host.ledger.replicas.has_moved(moves):
+            return self.hurry()  # a child may have found the new master first, and lost nothing
         if reply.next is not None:
             self._beat_within(WITHOUT_NOTICES if room <= len(reply.decide) else (reply.next - reply.now) / 1000)
         if reply.revision.encode() != host.policy.revision:
@@ -113,7 +118,7 @@ class Heartbeat:
         self._hand_out(reply)
         if renewal:
             monitor.set_listening(reply.listeners)
-            monitor.compare_sessions(children, dict(reply.sessions))
+            monitor.compare_sessions(children, sessions)
             self._look_around(reply, renewal.info)
         missed_stops = not reply.known or reply.now - self._since > KEEP_STOPS_MS / 2
         if missed_stops or reply.has_stops:

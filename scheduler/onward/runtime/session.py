@@ -2,17 +2,19 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from onward.flows.errors import OnwardError, UnavailableError
 from onward.ledger import attempts, records
-from onward.ledger.attempts import FollowUps, ProcessProfile, Settlement
+from onward.ledger.attempts import ClaimReply, FollowUps, ProcessProfile, Settlement
+from onward.ledger.constants import CLAIM_SIZE
 from onward.ledger.ledger import patiently
 from onward.runtime.attempt import Attempt
 from onward.runtime.decisions import decide
 from onward.runtime.host import Host
+from onward.runtime.routine import routine_for
 from onward.runtime.slots import Slot
 
 logger = logging.getLogger("onward")
@@ -40,6 +42,7 @@ class LedgerSession:
     def __init__(self, host: Host, identity: WorkerIdentity, slot: Slot) -> None:
         self.host, self.identity, self.slot = host, identity, slot
         self.more_is_ready = False
+        self._has_writes = False  # one may be under way, or its result not yet sent
         self._warned_at = 0.0
         self._describe_process()
         self.restart()
@@ -71,7 +74,9 @@ class LedgerSession:
         self._sequence += 1
         request = (settlements, 0 if slot.draining else room, side_by_side, in_turn, woken, bodies)
         call = partial(attempts.complete_and_claim, host.ledger, self._profile, self.id, self._sequence, *request)
-        reply = patiently(call, self._complain)
+        reply = patiently(partial(self._confirm_writes, call), self._complain)
+        if not (side_by_side or in_turn or len(settlements) == CLAIM_SIZE):
+            self._has_writes = self._has_writes and self._starts_write(reply)
         follow_ups, started = reply.follow_ups, reply.started
         self.more_is_ready, slot.woken_at = False, 0
         if follow_ups and follow_ups.lost:
@@ -90,6 +95,24 @@ class LedgerSession:
         if follow_ups:
             self._follow_up(follow_ups)
         return patiently(lambda: [Attempt(host, work) for work in started], self._complain)
+
+    def _confirm_writes(self, call: Callable[..., ClaimReply]) -> ClaimReply:
+        """Replicas confirm every call from a write's claim to its result, so a failover loses no part of that."""
+        reply = call(confirmed=self._has_writes)
+        if not self._has_writes and self._starts_write(reply):
+            self._has_writes = True
+            if self.host.ledger.replicas.exist():
+                first, reply = reply, call(confirmed=True)
+                reply.follow_ups = reply.follow_ups or first.follow_ups  # a repeat does not give them all
+        return reply
+
+    def _starts_write(self, reply: ClaimReply) -> bool:
+        """An undo or a compensator counts, since the failure that it answers must not be forgotten."""
+        for work in reply.started:
+            routine = routine_for(self.host, work)
+            if routine.step.effect or not routine.is_forward:
+                return True
+        return False
 
     def _follow_up(self, follow_ups: FollowUps) -> None:
         self.more_is_ready = follow_ups.more

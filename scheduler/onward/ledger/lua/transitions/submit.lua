@@ -17,25 +17,21 @@ return function(args)
   local plan = call('HEXISTS', prefix .. Key.LUA_PLANS, digest) == 1 and plans.get(digest)
   if not plan then return Reply.NO_PLAN end
   local options, repeated = args[3] == '' and {} or cmsgpack.unpack(args[3]), {}
-  local differs, stored_before = false, false
+  local differs = false
   for i = FIRST_RUN, #args, 4 do
     local id, key, input_digest = args[i], args[i + 1] ~= '' and args[i + 1] or nil, args[i + 2]
     local used = key and call('GET', creating.submit_key(plan, key))
     if used then
       local first_id, first_digest = string.match(used, '^(%S+) (%S+)$')
-      differs, stored_before = differs or first_digest ~= input_digest, true
+      differs = differs or first_digest ~= input_digest
       repeated[#repeated + 1] = {(i - FIRST_RUN) / 4, first_id, first_digest == input_digest and 1 or 0}
-    elseif call('EXISTS', prefix .. Key.RUN .. id) == 1 then
-      stored_before = true
-    else
+    elseif call('EXISTS', prefix .. Key.RUN .. id) == 0 then
       options.key = key
       if key then writes.command('SET', creating.submit_key(plan, key), id .. ' ' .. input_digest) end
       creating.create_run(id, plan, digest, args[i + 3], options)
     end
   end
   if differs then return repeated end
-  -- WAIT covers only a connection's own writes, and the first copy may not have reached a replica.
-  if stored_before then writes.command('HSET', prefix .. Key.CONFIG, 'format', Const.FORMAT) end
   finish.write()
   return repeated
 end
