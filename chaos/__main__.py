@@ -12,7 +12,7 @@ import click
 
 from benchmarks.harness import table
 from chaos.audit import Audit, count_runs, wait_until_settled
-from chaos.faults import Saboteur
+from chaos.faults import DECK, Saboteur
 from chaos.flows import app
 from chaos.workload import Workload
 from onward import RunStatus
@@ -26,7 +26,7 @@ BACKLOG_PATIENCE = 1.0
 @click.command()
 @click.option("--seed", default=1, help="Decides the runs and the order of the faults, though not their timing.")
 @click.option("--runs", default=2000, type=click.IntRange(1))
-@click.option("--faults", default=12, type=click.IntRange(0), help="Every twelve hold each kind.")
+@click.option("--faults", default=len(DECK), type=click.IntRange(0), help="The default is one of each kind.")
 @click.option("--pool", default="both", type=click.Choice(list(POOLS)))
 def main(seed: int, runs: int, faults: int, pool: str) -> None:
     """Run flows on a private Redis while breaking things, then audit them. Exits with 1 if a promise was broken."""

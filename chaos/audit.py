@@ -61,10 +61,10 @@ class Audit:
             yield "every failed run has its dead letter", "it has none"
         if report.has_value and one.kind != "family":
             yield from (("each outcome is committed once", words) for words in _changed_values(report, records))
-        yield from self._check_writes(one, report, records, effects)
+        yield from self._check_writes(one, report, records, effects, lettered)
 
     def _check_writes(
-        self, one: Accepted, report: Report[Any], records: list[Record], effects: list[tuple[str, str]]
+        self, one: Accepted, report: Report[Any], records: list[Record], effects: list[tuple[str, str]], lettered: bool
     ) -> Iterator[tuple[str, str]]:
         for step, count in Counter(step for step, _ in effects).items():
             if count > 1:
@@ -80,8 +80,8 @@ class Audit:
         undone = {record.token for record in records if record.event == "undone"}
         standing = {step for step, token in effects if token not in undone}
         wanted = WRITES.get(one.kind, set()) if report.has_value else set()
-        late = (standing - wanted) & thawed
-        self.figures["writes sent late, after a freeze"] += len(late)
+        late = (standing - wanted) & thawed if lettered else set()
+        self.figures["late writes that stand, with a letter"] += len(late)
         if standing - late != wanted:
             yield "writes stand or are undone with their run", f"{report.status}, and {sorted(standing)} stand"
 

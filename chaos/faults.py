@@ -13,15 +13,19 @@ from collections.abc import Callable
 import psutil
 
 from onward.ledger.queues import message_lists
+from tests.faults.proxy import Proxy
 from tests.support.cluster import Cluster, Worker
 
 PROCESSES = 2
 QUEUES = ("default", "side", "fallback", "compensation")
-PAST_THE_LEASE = 7.0
+# Short, so that a worker's absence can outlast its lease, or its grace period too.
+TIMES = {"ONWARD_LEASE": "3", "ONWARD_GRACE": "3"}
+ABSENCES = (4.5, 8.0)
 # Each pass over the deck has every fault, in a new order.
 DECK = (
     "kill a child", "kill a child", "kill a worker", "freeze a worker", "restart a worker", "cut a drain short",
     "kill Redis", "stall Redis", "drop connections", "delete messages", "double messages", "push garbage",
+    "cut a worker off", "lose timers and entries", "break the sweep",
 )  # fmt: skip
 
 
@@ -31,7 +35,8 @@ class Saboteur:
     def __init__(self, cluster: Cluster, pools: list[str], chance: random.Random) -> None:
         self._cluster, self._pools, self._chance = cluster, pools, chance
         self._starting = threading.Lock()
-        self.workers = [self._start(pool) for pool in pools]
+        self._proxy = Proxy(cluster.server.port)  # the first worker's way to Redis
+        self.workers = [self._start(seat) for seat in range(len(pools))]
         for worker in self.workers:
             worker.ready()
         self._mending: dict[int, threading.Thread] = {}
@@ -41,10 +46,11 @@ class Saboteur:
         self.frozen: set[int] = set()
         self.complaints: list[str] = []
 
-    def _start(self, pool: str) -> Worker:
+    def _start(self, seat: int) -> Worker:
         with self._starting:
-            self._cluster.pool = pool
-            return self._cluster.start_worker(PROCESSES, wait=False)
+            self._cluster.pool = self._pools[seat]
+            way = {"ONWARD_REDIS_URL": self._proxy.url} if seat == 0 else {}
+            return self._cluster.start_worker(PROCESSES, wait=False, env=TIMES | way)
 
     def strike(self, submit: Callable[[], None]) -> None:
         """Inject the next fault, just after `submit` has given the workers something to do."""
@@ -87,7 +93,7 @@ class Saboteur:
         """As a supervisor would. A worker that starts while Redis is away says so and exits."""
         self.workers[seat].kill()
         while True:
-            worker = self.workers[seat] = self._start(self._pools[seat])
+            worker = self.workers[seat] = self._start(seat)
             try:
                 worker.ready()
                 return
@@ -109,7 +115,28 @@ class Saboteur:
         worker = self.workers[seat]
         self.frozen.add(worker.pid)
         worker.signal_all(signal.SIGSTOP)
-        self._mend(seat, lambda: (time.sleep(PAST_THE_LEASE), worker.signal_all(signal.SIGCONT)))
+        absence = self._chance.choice(ABSENCES)
+        self._mend(seat, lambda: (time.sleep(absence), worker.signal_all(signal.SIGCONT)))
+
+    def _cut_a_worker_off(self) -> None:
+        self.wait_until_mended()
+        self.frozen.add(self.workers[0].pid)
+        self._proxy.cut()
+        absence = self._chance.choice(ABSENCES)
+        self._mend(0, lambda: (time.sleep(absence), setattr(self._proxy, "is_cut", False)))
+
+    def _lose_timers_and_entries(self) -> None:
+        prefix = f"{self._cluster.app.name}:"
+        with self._cluster.redis as client:
+            lost = client.zpopmin(prefix + "due", 3) + (client.lpop(prefix + "ready:default:normal", 3) or [])
+        self.touched["timers and entries lost"] += len(lost)
+
+    def _break_the_sweep(self) -> None:
+        """For a moment, a timer of a kind that the sweep does not know fails each batch that it is in."""
+        with self._cluster.redis as client:
+            client.zadd(f"{self._cluster.app.name}:due", {"broken|timer": 0})
+            time.sleep(1.2)
+            client.zrem(f"{self._cluster.app.name}:due", "broken|timer")
 
     def _restart_a_worker(self, seat: int) -> None:
         def restart() -> None:

@@ -22,6 +22,7 @@ def cluster(request, pool, tmp_path_factory):
         worker = shared.start_worker(getattr(module, "PROCESSES", 3))
         yield shared
         assert "Traceback" not in worker.log, worker.log
+        assert "the audit" not in worker.log, worker.log
         shared.assert_no_leaks()
 
 

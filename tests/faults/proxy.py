@@ -12,18 +12,30 @@ class Proxy:
         self.port = self._listener.getsockname()[1]
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self._sockets, self._silenced = [], set()
-        self.swallow_replies = False
+        self.swallow_replies = self.is_cut = False
         threading.Thread(target=self._accept, daemon=True).start()
 
     def go_silent(self):
         """Every open connection now swallows what it is sent, as after a firewall forgot it. New ones work."""
         self._silenced = set(self._sockets)
 
+    def cut(self):
+        """No connection works, old or new, until `is_cut` is cleared."""
+        self.is_cut = True
+        self.go_silent()
+
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
-                server = socket.create_connection(("127.0.0.1", self.upstream))
+                if self.is_cut:
+                    client.close()
+                    continue
+                try:
+                    server = socket.create_connection(("127.0.0.1", self.upstream))
+                except ConnectionError:
+                    client.close()
+                    continue
                 self._sockets += (client, server)
                 for source, sink in ((client, server), (server, client)):
                     sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

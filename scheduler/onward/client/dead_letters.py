@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class DeadLetter:
-    """`reason` is "failed", "uncertain", "timeout", "conflict", "items", "compensate" or "undo"."""
+    """`reason` is "failed", "uncertain", "timeout", "conflict", "items", "late", "compensate" or "undo"."""
 
     id: str
     run_id: str

@@ -5,7 +5,7 @@ It looks at states, not at events, so making it twice, or late, does no harm.
 
 from msgspec.structs import replace
 
-from onward.coordinator import gate, halting, repairs, signals
+from onward.coordinator import gate, halting, late_writes, repairs, signals
 from onward.coordinator.admission import Verdict, admit, refuse, streamed_from
 from onward.coordinator.decision import Decision
 from onward.coordinator.ladder import Spot
@@ -26,6 +26,7 @@ def advance(decision: Decision) -> None:
         decision.wake(run.now + PROPOSAL_RETRY_MS)  # only a process with the flow's code can judge it
         return
     head.proposal = None
+    late_writes.review(decision)
     for step in plan.steps:
         if step.is_map:
             review_map(decision, step)

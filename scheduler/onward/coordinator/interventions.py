@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from onward.coordinator import gate, signals
 from onward.coordinator.decision import Decision
-from onward.coordinator.letters import topic
+from onward.coordinator.letters import topic, withdraw_letter
 from onward.coordinator.resetting import reset, with_downstream
 from onward.coordinator.standing import kept_in_replay, moved_past, stands
 from onward.coordinator.state import Letter, Move, Phase, Unit, earlier_input_field
@@ -58,12 +58,15 @@ def replay(decision: Decision, wish: Replay) -> list[str]:
     if is_new:
         chosen.update(name for name in plan.signals if any(one.name not in kept for one in plan.consumers[name]))
     steps = with_downstream(plan, chosen, kept)
-    if not (steps or resolved or is_new or head.cancelled or head.overdue):
+    late = [step for step in plan.steps if decision.unit(step).aborted and decision.unit(step).answered]
+    if not (steps or resolved or late or is_new or head.cancelled or head.overdue):
         return []
     for name in plan.signals:
         if run.units[name].has_value:
             signals.remember_values(decision, plan.by_name[name])
     _mark_kept_writes(decision, {step.name for step in steps})
+    for step in late:  # its write happened after all
+        decision.amend(step, aborted=False, error=None)
     reset(decision, steps)
     if is_new:
         _mark_writes_on_input(decision, readers)
@@ -213,9 +216,8 @@ def retry_handler(decision: Decision, letter: Letter, by: str) -> bool:
         decision.amend(step, stuck=None, phase=Phase.READY, tries=0, crashes=0)
     else:
         return False
-    about = topic(letter.step, letter.reason)
-    decision.head.lettered = tuple(other for other in decision.head.lettered if other != about)
     close_letter(decision, letter, "replayed", by)
+    withdraw_letter(decision, topic(letter.step, letter.reason))
     return True
 
 

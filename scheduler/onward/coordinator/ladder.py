@@ -100,10 +100,11 @@ def strand(spot: Spot, unit: Unit, reason: str) -> Move:
     return Move(ended, "no worker could run it")
 
 
-def logged(move: Move, attempt: Unit, took: float, failure: Failure | None = None) -> Move:
+def logged(move: Move, attempt: Unit, took: float, failure: Failure | None = None, *, lost: bool = False) -> Move:
     """Add an attempt, as it was when it started, to its unit's history."""
     unit = move.unit
-    move.entry = Entry(unit.logged, attempt.role, attempt.worker, attempt.started, took, move.words, failure, unit.read)
+    where = (attempt.role, attempt.worker, attempt.started)
+    move.entry = Entry(unit.logged, *where, took, move.words, failure, unit.read, lost)
     unit.logged += 1
     return move
 

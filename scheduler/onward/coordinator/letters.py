@@ -10,30 +10,43 @@ from onward.flows.outcomes import Failure
 from onward.flows.plan import COMPENSATE, UNDO, StepPlan
 from onward.flows.statuses import Kind
 
+LATE = "late"
 _Debt = tuple[str, str, Failure, int]  # step, reason, error and number of items
 _UNTRUSTED = Failure(Kind.FINAL, "Untrusted", "its value is not trusted, and a step needs it to be")
 
 
 def topic(step: str, reason: str) -> str:
-    """A step has one letter for its own failure, and one each for its compensator and its undo."""
-    return f"{step}:{reason}" if reason in (COMPENSATE, UNDO) else step
+    """A step has one letter for its own failure, and one each for its compensator, its undo and a late write."""
+    return f"{step}:{reason}" if reason in (COMPENSATE, UNDO, LATE) else step
 
 
 def write_letters(decision: Decision) -> None:
     """Add the letters that are owed and were not written yet."""
-    head, run = decision.head, decision.run
+    head = decision.head
     if decision.plan.drill:
         return
     written = dict.fromkeys(head.lettered)
     for step, reason, error, items in _owed(decision):
         if (about := topic(step, reason)) not in written:
             written[about] = None
-            head.letters_made += 1
-            letter_id = head.letters[about] = f"{run.id}-{head.letters_made}"
-            decision.new_letters.append(
-                Letter(letter_id, run.id, decision.plan.name, step, reason, error, run.now, items)
-            )
+            add_letter(decision, step, reason, error, items)
     head.lettered = tuple(written)
+
+
+def add_letter(decision: Decision, step: str, reason: str, error: Failure, items: int = 0) -> None:
+    """Open a letter on the run."""
+    head, run = decision.head, decision.run
+    head.letters_made += 1
+    letter_id = head.letters[topic(step, reason)] = f"{run.id}-{head.letters_made}"
+    decision.new_letters.append(Letter(letter_id, run.id, decision.plan.name, step, reason, error, run.now, items))
+
+
+def withdraw_letter(decision: Decision, about: str) -> None:
+    """Forget a topic's letter, which is no longer true."""
+    head = decision.head
+    head.lettered = tuple(other for other in head.lettered if other != about)
+    if letter_id := head.letters.pop(about, None):
+        decision.closed_letters.append(letter_id)
 
 
 def _owed(decision: Decision) -> Iterator[_Debt]:

@@ -205,6 +205,16 @@ class Proposal(Struct, omit_defaults=True):
     cancelled: bool = False  # whether the run was
 
 
+class LateWrite(Struct, omit_defaults=True, tag=True):
+    """A write's result that came after its attempt was given up, until a decision has acted on it.
+
+    The tag keeps it from being empty, which Lua would store as an array.
+    """
+
+    failure: Failure | None = None  # what a letter would say; none if the write did not happen
+    stands_apart: bool = False  # no unit's state shows this write, so no undo or replay knows of it
+
+
 class Head(Struct, omit_defaults=True):
     """What belongs to a run as a whole."""
 
@@ -239,6 +249,7 @@ class Head(Struct, omit_defaults=True):
     lettered: tuple[str, ...] = ()  # topics that had their letter, open or discarded
     letters_made: int = 0
     notes: tuple[Note, ...] = ()
+    late_writes: dict[str, LateWrite] = {}  # by step
 
 
 class Dispute(Struct, omit_defaults=True):
@@ -258,7 +269,7 @@ class Letter(Struct, omit_defaults=True):
     run_id: str
     flow: str
     step: str
-    reason: str  # "failed", "uncertain", "timeout", "conflict", "items", "compensate" or "undo"
+    reason: str  # "failed", "uncertain", "timeout", "conflict", "items", "late", "compensate" or "undo"
     error: Failure
     created: int
     items: int = 0
@@ -275,6 +286,7 @@ class Entry(Struct, omit_defaults=True):
     decision: str
     error: Failure | None = None
     read: dict[str, int] = {}
+    lost: bool = False  # it was settled in its process's place
 
 
 @dataclass(slots=True)

@@ -21,6 +21,7 @@ from onward.ledger.ledger import Ledger
 
 LAST_NUMBER = 2**52
 _ARRAY_HEADER = 1  # without it a short array is a row of values, which Lua reads without making a table
+FACTS_HEADER = b"\x9d"  # that of the 13 facts of a settlement
 _SUCCESS = StepStatus.SUCCESS
 
 Settlement: TypeAlias = tuple[bytes, bytes, bytes]
@@ -79,7 +80,7 @@ class FollowUps(Struct):
     """What a call leaves for its caller to do."""
 
     decide: list[str] = []  # each also has a timer, in case the caller dies
-    refused: list[int] = []  # the positions of the settlements whose attempts no longer owned their units
+    refused: list[int] = []  # the positions of the writes whose attempts no longer owned their units
     more: bool = False  # another call could claim more at once
     lost: bool = False  # the session has ended, and with it every attempt that it had
 

@@ -50,6 +50,7 @@ class HeartbeatReply(Struct):
     known: bool = True  # false at first, and after the lease had run out
     sessions: list[tuple[str, int]] = []  # the worker's own, each with the sequence number of its last call
     expired: list[tuple[str, str, bool]] = []  # worker, session, and whether its grace period is over
+    mended: list[str] = []  # the refs of units that the audit found with nothing to move them
     listeners: int = 0
 
 

@@ -156,6 +156,8 @@ class Engine:
             self._finished.append(settlement)
             if self._started or len(self.flight):  # one of those could keep this process from sending it
                 self._must_commit = self._results.add(settlement) > RESULT_SECONDS
+        else:
+            self.session.more_is_ready = True  # it waits for a limit or a breaker, which leaves room for another
 
     def _landed_on_loop(self, attempt: Attempt, settlement: Settlement | None) -> None:
         self._landed(attempt, settlement)

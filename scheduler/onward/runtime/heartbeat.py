@@ -136,6 +136,8 @@ class Heartbeat:
             submit("chores", chore, chore)
         suspected = {one.queue for one in map(ReadyList.named, reply.ready_lists) if one.kind is ListKind.SUSPECTS}
         self._monitor.suspects_wait = bool(suspected) and not suspected.isdisjoint(self._describe().queues)
+        if reply.mended:
+            logger.error("the audit mended work that nothing would have moved: %s", ", ".join(reply.mended[:20]))
         if reply.errors and time.monotonic() - self._complained_at > 10:
             self._complained_at = time.monotonic()
             logger.error("the sweep failed on %s; nothing is lost, and it is tried again", "; ".join(reply.errors))

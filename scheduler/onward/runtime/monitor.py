@@ -20,7 +20,7 @@ from onward.runtime.watch import TICK, Child
 
 STALLED_SECONDS = 0.003  # a child that is still finishing attempts will send their results itself
 UNBEGUN_SECONDS = 0.12  # with two ticks and two calls, work that is not begun is back within 250 ms
-QUARANTINES = 4
+QUARANTINES = 14  # each halving leaves an innocent half running, and 4,096 attempts take twelve
 
 
 class Seen(NamedTuple):
@@ -141,6 +141,8 @@ class ChildMonitor:
             elif not is_alive and session not in stored:
                 if child.loss:
                     self._killed.append(child.slot.pid)
+                if child.slot.results.oldest():  # late, since the session has been recovered
+                    self._background.submit("children", ("results", session), partial(self._commit_results, child))
                 self.children.remove(child)
                 child.reap()
 

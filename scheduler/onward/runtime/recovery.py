@@ -16,7 +16,7 @@ from onward.flows.plan import RUN
 from onward.flows.statuses import Kind
 from onward.ledger import attempts, fleet
 from onward.ledger.attempts import LAST_NUMBER, Settlement, Work
-from onward.runtime import events, guards
+from onward.runtime import events, guards, late_writes
 from onward.runtime.decisions import decide
 from onward.runtime.host import Host
 from onward.runtime.situation import attempt_id
@@ -52,7 +52,10 @@ def commit(host: Host, settlements: Sequence[Settlement], *, to_front: bool = Fa
     pages = [settlements[first : first + PAGE] for first in range(0, len(settlements), PAGE)]
     undecided = []
     for page in reversed(pages) if to_front else pages:
-        undecided += attempts.settle(host.ledger, page, to_front=to_front, silent_worker=silent_worker).decide
+        follow_ups = attempts.settle(host.ledger, page, to_front=to_front, silent_worker=silent_worker)
+        undecided += follow_ups.decide
+        if not to_front:  # else they are no results, but judgments of lost attempts
+            late_writes.deliver(host, (page[position] for position in follow_ups.refused))
     for run_id in dict.fromkeys(undecided):
         decide(host, run_id)
 
@@ -117,7 +120,7 @@ def settle_lost(
     unit.suspect = _group_of(unit, loss, crowd)
     move, failure, counts = _judge(spot, unit, loss, crowd, now, attempt_id(work.ref, unit.logged))
     move.unit.attempts += counts and unit.role == RUN and not spot.lists_items
-    ladder.logged(move, unit, now - unit.started, failure)
+    ladder.logged(move, unit, now - unit.started, failure, lost=True)
     label = f"{host.ledger.plan(work.head.plan).name}.{work.step}"
     logger.warning("%s in run %s: %s (%s)", label, work.run_id, failure, move.words)
     news += events.start_events(work, label, unit.attempts + 1, unit.started / 1000)

@@ -11,6 +11,7 @@ from onward.ledger import attempts, records
 from onward.ledger.attempts import ClaimReply, FollowUps, ProcessProfile, Settlement
 from onward.ledger.constants import CLAIM_SIZE
 from onward.ledger.ledger import patiently
+from onward.runtime import late_writes
 from onward.runtime.attempt import Attempt
 from onward.runtime.decisions import decide
 from onward.runtime.host import Host
@@ -79,6 +80,8 @@ class LedgerSession:
             self._has_writes = self._has_writes and self._starts_write(reply)
         follow_ups, started = reply.follow_ups, reply.started
         self.more_is_ready, slot.woken_at = False, 0
+        if follow_ups and follow_ups.refused:
+            patiently(partial(late_writes.deliver, host, [settlements[i] for i in follow_ups.refused]), self._complain)
         if follow_ups and follow_ups.lost:
             self.restart()
             self._follow_up(follow_ups)

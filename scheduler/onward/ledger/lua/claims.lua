@@ -39,22 +39,33 @@ local function cost_in_batch(unit, role)
   return step.recent_cost[role]
 end
 
-local function pause_on(unit, queue)
+local function scopes_of(unit)
+  return {'queue:' .. plans.queue(unit.step, unit.state.role), 'flow:' .. unit.run.plan.name, 'step:' .. unit.step.path}
+end
+
+local function pause_on(unit)
   -- Work that is set aside after its resume would stay there, so the cached policy is not enough.
   if context.config.read_at ~= context.now then context.read_config() end
   local paused = context.config.paused or {}
-  for _, scope in ipairs({'queue:' .. queue, 'flow:' .. unit.run.plan.name, 'step:' .. unit.step.path}) do
+  for _, scope in ipairs(scopes_of(unit)) do
     if paused[scope] then return scope end
+  end
+end
+
+-- Whether the unit may be in the list of a pause, or of one that is being lifted.
+function claims.is_set_aside(unit)
+  for _, scope in ipairs(scopes_of(unit)) do
+    local is_paused = context.config.paused and context.config.paused[scope]
+    if is_paused or redis.call('ZSCORE', context.prefix .. Key.TIMERS, 'resume|' .. scope) then return true end
   end
 end
 
 -- Sets a unit or a map aside, if it is paused. `kind` is the kind of ready list that it returns to.
 function claims.set_aside(unit, kind)
   if not context.config.paused then return false end
-  local role = unit.state.role
-  local scope = pause_on(unit, plans.queue(unit.step, role))
+  local scope = pause_on(unit)
   if not scope then return false end
-  local name = queues.lane(unit.run, unit.step, role) .. kind
+  local name = queues.lane(unit.run, unit.step, unit.state.role) .. kind
   lists.push(lists.open(context.prefix .. Key.PAUSED .. scope), name .. ' ' .. unit.ref)
   return true
 end

@@ -61,6 +61,19 @@ function maps.dequeued(map)
   tallies.edit(map.run, map.step).queued = nil
 end
 
+-- Gives true if the map had items to hand out and no entry.
+function maps.restore_entry(map)
+  if maps.available(map) == 0 then return false end
+  local list = queues.list(queues.lane(map.run, map.step, map.state.role) .. ListKind.MAPS)
+  for _, entry in ipairs(redis.call('LRANGE', list.key, 0, 999)) do
+    if string.match(entry, ' (.+)') == map.ref then return false end
+  end
+  if lists.length(list) > 1000 then return false end
+  maps.dequeued(map)
+  maps.enqueue(map)
+  return true
+end
+
 local function offer(map)
   if tallies.get(map.run, map.step).queued then return end
   if context.newly_ready then queues.offer(map) else maps.enqueue(map) end

@@ -1,4 +1,5 @@
 -- The sweep: everything that is due, in bounded batches.
+local audit = require('audit')
 local breakers = require('breakers')
 local context = require('context')
 local finish = require('finish')
@@ -148,6 +149,14 @@ function sweep.replace_messages(names, errors)
       if kind == ListKind.JOINS then resend_bodies(lane, list) end
     end
   end)
+end
+
+-- Gives the refs of the units that the audit has mended.
+function sweep.audit(errors)
+  local mended = {}
+  local problem = protected(audit.go_on, mended)
+  if problem and not string.find(problem, Reply.LOCKED, 1, true) then errors[#errors + 1] = 'the audit: ' .. problem end
+  return problem and {} or mended
 end
 
 -- When something is next due, or nil.

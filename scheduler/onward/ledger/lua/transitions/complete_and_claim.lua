@@ -2,7 +2,7 @@
 --
 -- In:  who the process is; a row of the values named below; then the arguments of each settlement.
 -- Out: the time, the policy's revision, the follow-ups if there are any, and a row for each unit that was started.
---      Follow-ups are {decide, refused, more, lost}: runs to decide, the positions of settlements whose token was
+--      Follow-ups are {decide, refused, more, lost}: runs to decide, the positions of writes whose token was
 --      refused, whether more work is ready, and whether the session has ended.
 --      A repeated call gives the same reply and changes nothing.
 local claims = require('claims')
@@ -45,7 +45,7 @@ local function repeat_reply(session, sequence, follow_ups)
   return reply
 end
 
--- Gives the positions of the settlements that were refused, and what each of the others has made ready.
+-- Gives the positions of the writes that were refused, and what each of the others has made ready.
 local function settle_all(args, goes_on)
   local refused, made_ready, ready = nil, {}, goes_on and {} or nil
   local function collect()
@@ -54,7 +54,7 @@ local function settle_all(args, goes_on)
   end
   collect()
   for i = FIRST_SETTLEMENT, #args, settling.ARGUMENTS do
-    if not settling.settle(args, i) then
+    if select(2, settling.settle(args, i)) then
       refused = refused or {}
       refused[#refused + 1] = (i - FIRST_SETTLEMENT) / settling.ARGUMENTS
     end

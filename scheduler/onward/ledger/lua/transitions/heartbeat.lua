@@ -33,6 +33,7 @@ return function(args)
   reply.ready_lists = queues.names()
   if request.renews then
     sweep.replace_messages(reply.ready_lists, reply.errors)
+    reply.mended = sweep.audit(reply.errors)
     stats.store()
   end
   reply.has_stops = call('ZCOUNT', prefix .. Key.STOPS, request.since, '+inf') > 0

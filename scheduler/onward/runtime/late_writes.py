@@ -1,0 +1,37 @@
+"""Delivering the results of writes whose settlements were refused."""
+
+import logging
+from collections.abc import Iterable
+from contextlib import suppress
+
+from onward.coordinator import ladder, late_writes
+from onward.flows.errors import NotFoundError
+from onward.ledger import records, runs
+from onward.ledger.attempts import Settlement
+from onward.ledger.late_writes import RefusedSettlement
+from onward.runtime.decisions import decide
+from onward.runtime.host import Host
+
+logger = logging.getLogger("onward")
+
+
+def deliver(host: Host, settlements: Iterable[Settlement]) -> None:
+    """Doing this twice changes nothing."""
+    for settlement in settlements:
+        if (refused := RefusedSettlement(host.ledger, settlement)).was_called:
+            with suppress(NotFoundError):
+                _deliver(host, refused)
+
+
+def _deliver(host: Host, refused: RefusedSettlement) -> None:
+    ledger, run_id, item = host.ledger, refused.run_id, refused.result.item
+    while stored := refused.read_state():
+        run = runs.read_run(ledger, run_id)
+        spot = ladder.Spot(host.policy.applied_to(run.plan).by_name[refused.step], item is not None)
+        history = runs.read_history(ledger, run_id, refused.step, item)
+        verdict = late_writes.judge(spot, records.unpack_unit(stored), history, refused.result, run.head.cancelled)
+        if verdict is None:
+            return
+        if refused.record(stored, *verdict):
+            logger.warning("%s.%s in run %s: %s", run.plan.name, refused.step, run_id, late_writes.WORDS)
+            return decide(host, run_id)
