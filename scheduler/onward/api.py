@@ -7,7 +7,7 @@ from onward.client.guards import BreakerState, LimitState
 from onward.client.report import AttemptRecord, Report, StepReport
 from onward.client.run import Run
 from onward.client.schedules import Schedule
-from onward.flows.conflicts import Conflict
+from onward.conflicts import Conflict
 from onward.flows.context import Context, context
 from onward.flows.edges import each, gathered, maybe, needs, one_of
 from onward.flows.errors import (

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from onward import App, FinalError, InputError, NotFoundError, each, needs
+from onward import App, FinalError, InputError, NotFoundError, context, each, needs
 from onward.agents import Evidence, Merged, Rule, merge
 from tests.support.journal import entries, events, record, switch_on, until, wait_at
 from tests.support.runs import in_status, letters
@@ -37,7 +37,7 @@ def pricing(name, *, keep=False, writes=False, **options):
 
     @flow.step()
     def weigh(found: list[Evidence] = needs(look)) -> Merged:
-        record()
+        record(rulings=context().rulings)
         return merge(found, keep=keep)
 
     @flow.result(effect=writes)
@@ -137,6 +137,7 @@ def test_a_conflict_holds_the_run_until_a_ruling():
     assert (report.status, report.value, report.conflicts, report.trusted) == ("COMPLETED", {"price": 35}, [], True)
     assert report.steps["weigh"].value.reasons == {"price": "ruling"}
     assert events(run) == ["look", "weigh", "answer", "weigh", "answer"]
+    assert [call["rulings"] for call in entries(run, "weigh")] == [{}, {"price": "blog-1"}]
 
 
 def test_each_conflict_needs_its_own_ruling():

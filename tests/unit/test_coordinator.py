@@ -9,7 +9,7 @@ from onward.coordinator import gate
 from onward.coordinator.advancing import advance
 from onward.coordinator.decision import Decision
 from onward.coordinator.interventions import deliver
-from onward.coordinator.state import Dispute, Head, Phase, RunState, Unit
+from onward.coordinator.state import Head, Phase, Question, RunState, Unit
 from onward.flows.outcomes import Failure
 from onward.flows.statuses import Kind, RunStatus, StepStatus
 
@@ -60,10 +60,10 @@ def unit(status, **fields):
     return Unit(status=StepStatus(status), **fields)
 
 
-def decision_on(flow, head=None, disputes=None, values=None, *, rest="PENDING", **units):
+def decision_on(flow, head=None, questions=None, values=None, *, rest="PENDING", **units):
     plan = flow.graph.compile()
     states = {step.name: units.get(step.name) or unit(rest) for step in plan.steps}
-    run = RunState("r", NOW, Head(plan.digest, RunStatus.RUNNING, 0, **head or {}), states, disputes=disputes or {})
+    run = RunState("r", NOW, Head(plan.digest, RunStatus.RUNNING, 0, **head or {}), states, questions=questions or {})
     return Decision(plan, run, (values or {}).__getitem__)
 
 
@@ -76,7 +76,7 @@ def advanced(decision):
     return decision.run
 
 
-CONFLICT = {"price": Dispute("total", NOW, {})}
+CONFLICT = {"price": Question("total", NOW, {})}
 
 
 @pytest.mark.parametrize(
@@ -107,8 +107,8 @@ CONFLICT = {"price": Dispute("total", NOW, {})}
         ({"head": {"cancelled": True}, "reply": unit("CANCELLED")}, "CANCELLED", [], []),
         ({"reply": unit("RUNNING", phase=Phase.RUNNING)}, "RUNNING", [], []),
         ({"head": {"ended": True}, "reply": unit("PENDING", phase=Phase.READY)}, "COMPENSATING", [], []),
-        ({"disputes": CONFLICT}, "WAITING", [], []),
-        ({"disputes": {"price": Dispute("total", NOW, {}, kept=True)}}, "COMPLETED", [], []),
+        ({"questions": CONFLICT}, "WAITING", [], []),
+        ({"questions": {"price": Question("total", NOW, {}, waived=True)}}, "COMPLETED", [], []),
     ],
 )
 def test_the_gate(state, status, gaps, blockers):
@@ -144,7 +144,7 @@ def test_the_ledger_starts_no_write_while_a_step_may_be_working_on_a_draft():
 
 
 def test_a_write_waits_for_an_open_conflict():
-    run = advanced(decision_on(sale, {"conflicted": True}, CONFLICT, rest="SUCCESS", charge=unit("PENDING")))
+    run = advanced(decision_on(sale, {"has_questions": True}, CONFLICT, rest="SUCCESS", charge=unit("PENDING")))
     assert (run.head.status, run.units["charge"].phase) == ("WAITING", "")
 
 

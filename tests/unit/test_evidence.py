@@ -10,11 +10,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
+from pydantic_core import to_json
 
-from onward.agents import Evidence, Merged, Rule, merge
+from onward.agents import Conflict, Evidence, Merged, Rule, merge
 from onward.flows.context import running
 from onward.flows.errors import DefinitionError, InputError
 from onward.flows.values import Codec
+from onward.ledger.records import read_answer
 
 NOON = datetime(2025, 3, 1, 12, tzinfo=UTC)
 
@@ -150,24 +152,30 @@ def test_a_bad_ruling_is_an_error_from_code_and_leaves_the_conflict_open_from_a_
     items = [*DISPUTE, piece("torn", 1), piece("torn", 2)]
     with pytest.raises(InputError, match="the ruling on 'price'"):
         merge(items, rulings={"price": ruling})
-    assert merge_in_step(items, {"price": ruling}) == [(merge(items).conflicts, [])]
+    assert merge_in_step(items, {"price": ruling}) == (merge(items).conflicts, [])
 
 
 def merge_in_step(items, rulings):
-    noted = []
-    step = SimpleNamespace(rulings=rulings, note_conflicts=lambda found, settled: noted.append((found, [*settled])))
+    asked, withdrawn = [], []
+    questions = SimpleNamespace(
+        asked=asked,
+        ask=lambda topic, claim, details, waived: asked.append(Conflict(**details)),
+        withdraw=withdrawn.extend,
+        answers=lambda: {claim: read_answer(to_json(one)) for claim, one in rulings.items()},
+    )
+    step = SimpleNamespace(questions=questions)
     token = running.set(step)
     try:
         merge(items)
     finally:
         running.reset(token)
-    return noted
+    return asked, withdrawn
 
 
 def test_in_a_step_the_gate_is_told_once():
     items = [*DISPUTE, piece("s", 5, claim="stock")]
-    assert merge_in_step(items, {}) == [(merge(items).conflicts, ["stock"])]
-    assert merge_in_step(items, {"price": "b"}) == [([], ["price", "stock"])]
+    assert merge_in_step(items, {}) == (merge(items).conflicts, ["stock"])
+    assert merge_in_step(items, {"price": "b"}) == ([], ["price", "stock"])
 
 
 def test_bad_input_is_refused():

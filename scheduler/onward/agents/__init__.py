@@ -19,7 +19,7 @@ from onward.agents.messages import (
 from onward.agents.minutes import rounds_of
 from onward.agents.rules import Reason, Rule
 from onward.agents.supervising import supervisor
-from onward.flows.conflicts import Conflict, ConflictKind
+from onward.conflicts import Conflict, ConflictKind
 
 __all__ = [
     "Assignment",

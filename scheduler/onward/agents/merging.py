@@ -5,16 +5,18 @@ from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 from pydantic import ValidationError
 
 from onward.agents.evidence import Evidence
 from onward.agents.rules import Reason, Rule
-from onward.flows.conflicts import MAX_CANDIDATES, Conflict, ConflictKind
+from onward.conflicts import MAX_CANDIDATES, Conflict, ConflictKind, record
+from onward.coordinator.state import Answer
 from onward.flows.context import current
 from onward.flows.errors import InputError
 from onward.flows.faults import describe
+from onward.runtime.situation import Situation
 
 _NO_RULE = Rule()
 _OWN_IDENTITY = frozenset({str, int, float})
@@ -59,7 +61,7 @@ def merge(
         raise InputError("merge: now must have a time zone")
     now = now or datetime.now(UTC)
     kept = () if isinstance(keep, bool) else frozenset(keep)
-    step = current()
+    step = cast(Situation | None, current())
     by_claim = _by_claim(items)
     merged = Merged()
     for claim in sorted(by_claim):
@@ -74,9 +76,9 @@ def merge(
         else:
             _weigh(claim, pieces, rule, keep is True or claim in kept, merged)
     if merged.conflicts:
-        merged = _apply_rulings(merged, by_claim, step.rulings if step else {}, rulings or {})
+        merged = _apply_rulings(merged, by_claim, step.questions.answers() if step else {}, rulings or {})
     if step:
-        step.note_conflicts(merged.conflicts, merged.facts.keys())
+        record(step.questions, merged.conflicts, merged.facts.keys())
     return merged
 
 
@@ -117,8 +119,8 @@ def _agree(pieces: list[Evidence]) -> bool:
     return True
 
 
-def _whole(piece: Evidence) -> tuple[datetime, str, bytes]:
-    return piece.observed_at, piece.artifact_id, piece.__pydantic_serializer__.to_json(piece)
+def _whole(piece: Evidence) -> tuple[datetime, str, str]:
+    return piece.observed_at, piece.artifact_id, piece.model_dump_json()
 
 
 def _newest_first(pieces: list[Evidence]) -> tuple[list[Evidence], Collection[str]]:
@@ -182,7 +184,7 @@ def _candidate(piece: Evidence) -> dict[str, Any]:
 def _apply_rulings(
     merged: Merged,
     by_claim: Mapping[str, list[Evidence]],
-    signalled: Mapping[str, Any],
+    signalled: Mapping[str, Answer],
     given: Mapping[str, Any],
 ) -> Merged:
     if not signalled and not given:
@@ -207,17 +209,17 @@ def _apply_rulings(
     return Merged(dict(sorted(merged.facts.items())), conflicts, merged.stale, merged.reasons)
 
 
-def _still_valid(conflict: Conflict, signalled: Mapping[str, Any]) -> dict[str, Any]:
+def _still_valid(conflict: Conflict, signalled: Mapping[str, Answer]) -> dict[str, Any]:
     """The run's ruling on the conflict, by its claim, unless the sources now say something else than they did."""
     if (stored := signalled.get(conflict.claim)) is None:
         return {}
-    if not isinstance(stored, dict) or stored.keys() != {"choice", "candidates"}:
-        return {conflict.claim: stored}  # release 0.1.0 stored the choice alone
+    if stored.details is None:
+        return {conflict.claim: stored.value}
     then, now = (
         {(one["source"], _identity(one["value"])) for one in candidates[:MAX_CANDIDATES]}
-        for candidates in (stored["candidates"], conflict.candidates)
+        for candidates in (stored.details["candidates"], conflict.candidates)
     )
-    return {conflict.claim: stored["choice"]} if then == now else {}
+    return {conflict.claim: stored.value} if then == now else {}
 
 
 def _chosen(conflict: Conflict, ruling: object, pieces: list[Evidence]) -> Evidence:

@@ -1,4 +1,4 @@
-"""What a caller can do to a run besides waiting for it: replay, signal and rule."""
+"""What a caller can do to a run besides waiting for it: replay and signal."""
 
 import getpass
 import re
@@ -19,16 +19,7 @@ from onward.ledger import fleet, runs
 from onward.runtime import corrections, decisions, nest
 from onward.runtime.host import Host
 
-CONFLICT = "conflict:"
 VERDICT_WAIT = 10.0  # seconds that a caller without the code waits for a worker to check a new input
-
-_TEXT = {"type": "string", "minLength": 1}
-_EVIDENCE = {
-    "required": ["artifact_id", "value", "source", "observed_at"],
-    "properties": {"artifact_id": _TEXT, "source": _TEXT, "observed_at": {"type": "string", "format": "date-time"}},
-}
-# A ruling names a candidate, keeps the conflict, or brings new evidence.
-_RULING = {"type": ["string", "object"], "if": {"const": {"keep": True}}, "else": _EVIDENCE}
 
 
 def operator(by: str | None) -> str:
@@ -170,10 +161,8 @@ def _await_verdict(host: Host, run_id: str, proposal: str) -> None:
 
 
 def signal(host: Host, run_id: str, name: str, value: Any, by: str | None) -> bool:
-    """Deliver a signal, or a ruling on a conflict. False if one had counted already."""
+    """Deliver a signal. False if one had counted already."""
     plan = runs.read_run(host.ledger, run_id).plan
-    if name.startswith(CONFLICT):
-        return _rule(host, run_id, name.removeprefix(CONFLICT), value, by)
     if name not in plan.signals:
         raise NotFoundError(f"flow {plan.name!r} has no signal {name!r}{nearest(name, plan.signals)}")
     codec = _codec(host, plan, name)
@@ -181,20 +170,3 @@ def signal(host: Host, run_id: str, name: str, value: Any, by: str | None) -> bo
     return decisions.intervene(
         host, run_id, lambda run: interventions.deliver(run, run.plan.by_name[name], data, operator(by))
     )
-
-
-def _rule(host: Host, run_id: str, claim: str, choice: Any, by: str | None) -> bool:
-    ruling = encode_by_schema(_RULING, choice, f"the ruling on {claim}")
-
-    def change(decision: Decision) -> bool:
-        disputes = decision.run.disputes
-        if claim not in disputes:
-            if claim in runs.read_rulings(host.ledger, run_id):
-                return False
-            raise NotFoundError(f"run {run_id} has no conflict on {claim!r}{nearest(claim, disputes)}")
-        known = [candidate["artifact_id"] for candidate in disputes[claim].conflict["candidates"]]
-        if isinstance(choice, str) and choice not in known:
-            raise InputError(f"{choice!r} is not evidence in the conflict on {claim!r}; choose among {known}")
-        return interventions.rule(decision, claim, ruling, operator(by))
-
-    return decisions.intervene(host, run_id, change)

@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import Any, Generic, TypeVar
 
+from onward.conflicts import Conflict, conflicts_in
 from onward.coordinator import gate
 from onward.coordinator.admission import LATE
 from onward.coordinator.decision import implied_entry
 from onward.coordinator.state import Entry, Phase, Tally, Unit, earlier_input_field
-from onward.flows.conflicts import Conflict, ConflictKind
 from onward.flows.deploys import MisfitError, RunCodec, planned
 from onward.flows.errors import DefinitionError, InputError, NoValueError
 from onward.flows.json_text import parse, unpack
@@ -276,11 +276,7 @@ class Report(Generic[T_co]):
     @property
     def conflicts(self) -> list[Conflict]:
         """The conflicts that are open, or were kept."""
-        disputes = self.snapshot.state.disputes if self.snapshot.head.conflicted else {}
-        return [
-            Conflict(claim, ConflictKind(one.conflict["kind"]), one.kept, tuple(one.conflict["candidates"]))
-            for claim, one in sorted(disputes.items())
-        ]
+        return conflicts_in(self.snapshot.state) if self.snapshot.head.has_questions else []
 
     @cached_property
     def workers(self) -> list[WorkerInfo]:

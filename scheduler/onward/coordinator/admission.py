@@ -83,8 +83,8 @@ def _judge(step: StepPlan, edge: EdgePlan, source: Unit, is_item: bool, is_signa
 
 
 def streamed_from(plan: Plan, step: StepPlan, head: Head) -> str | None:
-    """The map whose items the step takes one by one, as they end. Once there is a conflict, no write does."""
-    return None if head.barrier or (step.writes and head.conflicted) else plan.streamed.get(step.name)
+    """The map whose items the step takes one by one, as they end. Once there is a question, no write does."""
+    return None if head.barrier or (step.writes and head.has_questions) else plan.streamed.get(step.name)
 
 
 def refuse(spot: Spot, unit: Unit, verdict: Verdict, blocking: list[str], inputs: Mapping[str, Unit]) -> Move:

@@ -5,7 +5,7 @@ It looks at states, not at events, so making it twice, or late, does no harm.
 
 from msgspec.structs import replace
 
-from onward.coordinator import gate, halting, late_writes, repairs, signals
+from onward.coordinator import gate, halting, late_writes, questions, repairs, signals
 from onward.coordinator.admission import Verdict, admit, refuse, streamed_from
 from onward.coordinator.decision import Decision
 from onward.coordinator.ladder import Spot
@@ -54,7 +54,7 @@ def advance(decision: Decision) -> None:
 def _advance_main_path(decision: Decision) -> None:
     head = decision.head
     halting.check_run_clock(decision)
-    _check_conflict_clocks(decision)
+    questions.check_clocks(decision)
     if head.cancelled or head.overdue:
         halting.halt_all(decision, halting.CANCELLED if head.cancelled else halting.OUT_OF_TIME)
         return
@@ -63,7 +63,7 @@ def _advance_main_path(decision: Decision) -> None:
     unsettled = repairs.provisional(decision)
     halting.check_deadlines(decision, unsettled)
     for step in decision.plan.steps:
-        if head.conflicted and step.writes:
+        if head.has_questions and step.writes:
             stop_streaming(decision, step)
         unit = decision.unit(step)
         if unit.status is StepStatus.PENDING and not unit.phase and not step.is_signal:
@@ -103,7 +103,7 @@ def _admit(decision: Decision, step: StepPlan, unit: Unit, unsettled: set[str]) 
         or (unit.awaiting and verdict is Verdict.WAIT)
         or (verdict is Verdict.WAIT and all(source.closed for source in inputs.values()))
         or (step.upstream and not streams and inputs[step.upstream].status is StepStatus.COMPENSATING)
-        or (step.writes and gate.open_disputes(decision.run))
+        or (step.writes and decision.run.has_open_question)
     )
     if not held and reads_signal:
         signals.check_answers(decision, step)
@@ -139,22 +139,10 @@ def _wind_down(decision: Decision, unsettled: set[str]) -> None:
                 decision.amend(step, status=StepStatus.FAILED_FINAL, aborted=True)
         return
     stopped = decision.plan.signals | {step.name for step in repairs.held_steps(decision, unsettled)}
-    disputed = bool(gate.open_disputes(decision.run))
+    in_question = decision.run.has_open_question
     for step in decision.plan.steps:
         unit = decision.unit(step)
-        if step.name in stopped or (disputed and step.writes and not unit.phase):
+        if step.name in stopped or (in_question and step.writes and not unit.phase):
             halting.halt(decision, step, halting.DOOMED)
         elif unit.status is StepStatus.PENDING and not unit.phase:
             _admit(decision, step, unit, unsettled)
-
-
-def _check_conflict_clocks(decision: Decision) -> None:
-    head, run = decision.head, decision.run
-    for claim in [] if head.overdue or head.cancelled else gate.open_disputes(run):
-        if run.disputes[claim].ruled:
-            continue
-        due = run.disputes[claim].since + int(decision.plan.conflict_timeout * 1000)
-        if run.now < due:
-            decision.wake(due)
-        elif len(head.overdue) < 100:
-            head.overdue = (*head.overdue, f"conflict:{claim}")

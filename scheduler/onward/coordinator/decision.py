@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from onward.coordinator.admission import as_seen
-from onward.coordinator.state import Dispute, Entry, Head, Letter, Move, Note, RunState, Tally, Unit
+from onward.coordinator.state import Answer, Entry, Head, Letter, Move, Note, Question, RunState, Tally, Unit
 from onward.flows.plan import Plan, StepPlan
 
 MAX_NOTES = 50
@@ -27,8 +27,8 @@ class Decision:
     closed_letters: list[str] = field(default_factory=list)
     cancel_children: list[str] = field(default_factory=list)
     fields: dict[str, bytes] = field(default_factory=dict)
-    disputes: dict[str, Dispute | None] = field(default_factory=dict)
-    rulings: dict[str, bytes] = field(default_factory=dict)
+    questions: dict[str, Question | None] = field(default_factory=dict)
+    answers: dict[str, Answer] = field(default_factory=dict)
     stops: bool = False  # workers must look whether their attempts are still wanted
     wake_at: int = 0
 

@@ -41,16 +41,11 @@ def gaps(run: RunState) -> list[str]:
     ]
 
 
-def open_disputes(run: RunState) -> list[str]:
-    """The claims whose conflicts are neither resolved nor kept."""
-    return [claim for claim, dispute in run.disputes.items() if not dispute.kept]
-
-
 def main_path_done(run: RunState) -> bool:
-    """Whether every step has ended, and no conflict holds the run back."""
+    """Whether every step has ended, and no question holds the run back."""
     if not all(unit.closed for unit in run.units.values()):
         return False
-    return run.head.cancelled or not open_disputes(run) or bool(blockers(run))
+    return run.head.cancelled or not run.has_open_question or bool(blockers(run))
 
 
 def status(run: RunState, plan: Plan) -> RunStatus:
@@ -60,7 +55,7 @@ def status(run: RunState, plan: Plan) -> RunStatus:
         return RunStatus.CANCELLED
     if not main_path_done(run):
         under_way = [step for step in plan.steps if run.units[step.name].phase and not run.units[step.name].closed]
-        if (under_way or open_disputes(run)) and all(_asks(run, step) for step in under_way):
+        if (under_way or run.has_open_question) and all(_asks(run, step) for step in under_way):
             return RunStatus.WAITING
         if run.head.ended:
             return RunStatus.COMPENSATING

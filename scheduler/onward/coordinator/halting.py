@@ -63,8 +63,7 @@ def check_run_clock(decision: Decision) -> None:
         return
     unfinished = [name for name, unit in run.units.items() if not unit.closed]
     under_way = [name for name in unfinished if run.units[name].phase]
-    disputed = [f"conflict:{claim}" for claim, dispute in run.disputes.items() if not dispute.kept]
-    head.overdue = tuple(under_way or disputed or unfinished[:1])[:100]
+    head.overdue = tuple(under_way or list(run.open_questions) or unfinished[:1])[:100]
 
 
 def check_deadlines(decision: Decision, unsettled: Set[str]) -> None:

@@ -1,4 +1,4 @@
-"""What people do to a run: replay it, deal with its dead letters, signal it and rule on its conflicts."""
+"""What people do to a run: replay it, deal with its dead letters and signal it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -53,7 +53,7 @@ def replay(decision: Decision, wish: Replay) -> list[str]:
     kept, passed = kept_in_replay(plan, run) - demanded, moved_past(plan, run).keys() - demanded
     chosen.update(step.name for step in plan.steps if decision.unit(step).falls_short or decision.tally(step).undone)
     chosen.update(consumer.name for name in resolved for consumer in plan.consumers[name])
-    chosen.update(dispute.step for dispute in run.disputes.values() if not dispute.kept)
+    chosen.update(question.step for question in run.open_questions.values())
     chosen.update(name for name in head.overdue if name in run.units)
     if is_new:
         chosen.update(name for name in plan.signals if any(one.name not in kept for one in plan.consumers[name]))
@@ -80,7 +80,7 @@ def replay(decision: Decision, wish: Replay) -> list[str]:
     head.letters, head.lettered, head.overdue = {}, (), ()
     head.replays, head.status, head.start_at = head.replays + 1, RunStatus.PENDING, 0
     head.ended = head.settled = head.cancelled = head.provisional = False
-    head.watched = head.conflicted or bool(plan.signals)
+    head.watched = head.has_questions or bool(plan.signals)
     head.deadline = run.now + int(plan.timeout * 1000) if plan.timeout else 0
     return [step.name for step in steps]
 
@@ -237,23 +237,4 @@ def deliver(decision: Decision, step: StepPlan, value: bytes, by: str) -> bool:
     decision.move(step, Move(done, value=value))
     signals.remember_values(decision, step)
     decision.note(f"signalled {step.name}", by)
-    return True
-
-
-def rule(decision: Decision, claim: str, ruling: bytes, by: str) -> bool:
-    """Settle a conflict. The step that left it runs again and sees the ruling. Only the first counts.
-
-    The ruling is stored with the candidates that it was made on, since it counts for no others.
-    """
-    dispute = decision.run.disputes.get(claim)
-    if dispute is None or dispute.ruled or dispute.kept or decision.head.settled:
-        return False
-    # A write is never repeated, so its conflict can only be kept.
-    is_write = decision.plan.by_name[dispute.step].effect
-    ruled = decision.run.disputes[claim] = replace(dispute, ruled=not is_write, kept=is_write)
-    decision.disputes[claim] = ruled
-    decision.rulings[claim] = msgspec.json.encode(
-        {"choice": msgspec.Raw(ruling), "candidates": dispute.conflict["candidates"]}
-    )
-    decision.note(f"ruled on {claim}", by)
     return True

@@ -70,10 +70,12 @@ def _owed(decision: Decision) -> Iterator[_Debt]:
 
 def _for_blockers(decision: Decision) -> Iterator[_Debt]:
     run, overdue = decision.run, decision.head.overdue
+    questions = run.open_questions
     for name in gate.blockers(run):
         if name not in run.units:
-            if dispute := run.disputes.get(name.removeprefix("conflict:")):
-                yield dispute.step, "conflict", Failure(Kind.TIMEOUT, "Conflict", f"nobody settled the {name}"), 0
+            if question := questions.get(name):
+                error = Failure(Kind.TIMEOUT, question.topic.title(), f"nobody settled the {name}")
+                yield question.step, question.topic, error, 0
         elif name in overdue[:1]:  # one letter is enough for a run that ran out of time
             yield name, "timeout", OUT_OF_TIME, 0
         elif name not in overdue:

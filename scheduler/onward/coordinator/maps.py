@@ -32,7 +32,7 @@ def review_map(decision: Decision, step: StepPlan) -> None:
 
 
 def stop_streaming(decision: Decision, step: StepPlan) -> None:
-    """After a conflict, a map of writes starts no more items. Once those under way have ended, it waits as a whole."""
+    """After a question, a map of writes starts no more items. Once those under way have ended, it waits as a whole."""
     unit = decision.unit(step)
     if not (unit.streaming or step.name in decision.plan.streamed) or unit.closed or unit.halted:
         return

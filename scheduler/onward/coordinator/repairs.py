@@ -62,13 +62,13 @@ def update_flag(decision: Decision) -> None:
 
 
 def rerun_outdated(decision: Decision) -> bool:
-    """Run again what read a draft that was repaired, or left a conflict that was ruled on.
+    """Run again what read a draft that was repaired, or left a question that was answered.
 
     That is done once all is quiet, or for a step that waits for it, once nothing reads the old values.
     """
     plan, run = decision.plan, decision.run
     is_quiet = not any(_is_busy(decision, step) for step in plan.steps)
-    outdated = {dispute.step for dispute in run.disputes.values() if dispute.ruled and is_quiet}
+    outdated = {question.step for question in run.questions.values() if question.answered and is_quiet}
     unsettled = provisional(decision)
     if is_quiet and all(unit.closed for unit in run.units.values()):
         wanted = unsettled

@@ -1,4 +1,4 @@
-"""Making steps pending again: for a replay, after a repair, and after a ruling on a conflict."""
+"""Making steps pending again: for a replay, after a repair, and after the answer to a question."""
 
 from collections.abc import Collection, Iterable
 
@@ -36,7 +36,7 @@ def with_downstream(plan: Plan, names: Iterable[str], kept: Collection[str]) -> 
 
 
 def reset(decision: Decision, steps: Iterable[StepPlan], *, keep_values: bool = False) -> None:
-    """Make the steps pending. Their conflicts go with them, and the signals that they did without are wanted again."""
+    """Make the steps pending. Their questions go with them, and the signals that they did without are wanted again."""
     plan, names = decision.plan, {step.name for step in steps}
     read = {source for name in names for source in plan.by_name[name].sources}
     names |= {name for name in plan.signals & read if decision.run.units[name].status is StepStatus.NOT_TAKEN}
@@ -49,9 +49,9 @@ def reset(decision: Decision, steps: Iterable[StepPlan], *, keep_values: bool = 
         move.unit.read = versions(inputs)
         # A write that its reconciler finds was made on the old inputs.
         move.unit.untrusted = move.unit.unsure and not all(source.closed for source in inputs.values())
-    for claim, dispute in list(decision.run.disputes.items()):
-        if dispute.step in names:
-            decision.disputes[claim] = None
-            del decision.run.disputes[claim]
+    for subject, question in list(decision.run.questions.items()):
+        if question.step in names:
+            decision.questions[subject] = None
+            del decision.run.questions[subject]
     if names - plan.signals:
         decision.head.barrier = True

@@ -89,7 +89,7 @@ def kept_in_replay(plan: Plan, run: RunState) -> set[str]:
 
 
 def kept_after_repair(plan: Plan, run: RunState) -> set[str]:
-    """The steps that no repair or ruling runs again. A write that was never called is not among them."""
+    """The steps that no repair or answer runs again. A write that was never called is not among them."""
     never_called = (StepStatus.NOT_TAKEN, StepStatus.BLOCKED)
     ended = (step.name for step in plan.steps if step.effect and run.units[step.name].closed)
     return {name for name in ended if run.units[name].status not in never_called} | moved_past(plan, run).keys()

@@ -65,7 +65,7 @@ class LostAttempt(Struct, frozen=True, array_like=True):
     was_alone: bool
 
 
-class Unit(Struct, omit_defaults=True):
+class Unit(Struct, omit_defaults=True, rename={"has_questions": "conflicted"}):
     """One step, or one item of a map."""
 
     status: StepStatus = StepStatus.PENDING
@@ -112,7 +112,7 @@ class Unit(Struct, omit_defaults=True):
     draft: str = ""
     untrusted: bool = False
     gap: str = ""  # what its value lacks
-    conflicted: bool = False
+    has_questions: bool = False  # it left an open question
     listed: bool = False  # a map that has its items
     streaming: bool = False  # a map that gets its items one by one, as the map before it ends them
     refresh: bool = False  # a map that runs only its outdated items again
@@ -215,7 +215,7 @@ class LateWrite(Struct, omit_defaults=True, tag=True):
     stands_apart: bool = False  # no unit's state shows this write, so no undo or replay knows of it
 
 
-class Head(Struct, omit_defaults=True):
+class Head(Struct, omit_defaults=True, rename={"has_questions": "conflicted"}):
     """What belongs to a run as a whole."""
 
     plan: str
@@ -240,7 +240,7 @@ class Head(Struct, omit_defaults=True):
     irregular: bool = False  # only the gate can tell its status
     watched: bool = False  # every step's end needs a decision
     barrier: bool = False  # a map waits for all of the map before it
-    conflicted: bool = False
+    has_questions: bool = False  # or had any
     provisional: bool = False  # a repair may yet change a value, so only the coordinator starts a write
     replays: int = 0
     earlier_inputs: int = 0
@@ -252,14 +252,22 @@ class Head(Struct, omit_defaults=True):
     late_writes: dict[str, LateWrite] = {}  # by step
 
 
-class Dispute(Struct, omit_defaults=True):
-    """A conflict that a step left, as the gate tracks it."""
+class Question(Struct, omit_defaults=True, rename={"details": "conflict", "waived": "kept", "answered": "ruled"}):
+    """What a step's result leaves for a person to decide. A run has at most one about each subject."""
 
     step: str
     since: int
-    conflict: dict[str, Any]
-    kept: bool = False
-    ruled: bool = False
+    details: dict[str, Any]
+    waived: bool = False  # it is reported, and holds nothing back
+    answered: bool = False  # it stays open until its step has run again
+    topic: str = "conflict"  # also the reason of its dead letter
+
+
+class Answer(Struct, forbid_unknown_fields=True):
+    """What a person said to a question, and that question's details. Release 0.1.0 stored no details."""
+
+    value: Any
+    details: dict[str, Any] | None
 
 
 class Letter(Struct, omit_defaults=True):
@@ -269,7 +277,7 @@ class Letter(Struct, omit_defaults=True):
     run_id: str
     flow: str
     step: str
-    reason: str  # "failed", "uncertain", "timeout", "conflict", "items", "late", "compensate" or "undo"
+    reason: str  # "failed", "uncertain", "timeout", "items", "late", "compensate", "undo" or a question's topic
     error: Failure
     created: int
     items: int = 0
@@ -298,7 +306,17 @@ class RunState:
     head: Head
     units: dict[str, Unit]
     tallies: dict[str, Tally] = field(default_factory=dict)
-    disputes: dict[str, Dispute] = field(default_factory=dict)
+    questions: dict[str, Question] = field(default_factory=dict)  # by subject
+
+    @property
+    def open_questions(self) -> dict[str, Question]:
+        """The questions that hold the run, by the name that each has as a blocker: "topic:subject"."""
+        return {f"{one.topic}:{subject}": one for subject, one in self.questions.items() if not one.waived}
+
+    @property
+    def has_open_question(self) -> bool:
+        """Whether a question holds the run."""
+        return any(not one.waived for one in self.questions.values())
 
 
 @dataclass(slots=True)

@@ -1,6 +1,6 @@
 """What a running handler can learn about its own attempt."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
@@ -10,7 +10,6 @@ from onward.flows.outcomes import Failure
 from onward.flows.statuses import StepStatus
 
 if TYPE_CHECKING:
-    from onward.flows.conflicts import Conflict
     from onward.flows.nesting import Nest
 
 
@@ -81,9 +80,6 @@ class Context(Protocol):
     @property
     def rulings(self) -> Mapping[str, Any]:
         """What people have decided about this run's conflicts, by claim."""
-
-    def note_conflicts(self, conflicts: "Sequence[Conflict]", settled: Iterable[str]) -> None:
-        """Tell the gate which claims a merge left in conflict, and which it settled."""
 
     @property
     def nest(self) -> "Nest":

@@ -64,8 +64,8 @@ class RunKey(StrEnum):
     CHILDREN = ":children:"
     HISTORY = ":history"
     MEMOS = ":memos"
-    DISPUTES = ":disputes"
-    RULINGS = ":rulings"
+    QUESTIONS = ":disputes"
+    ANSWERS = ":rulings"
 
 
 class Field(StrEnum):
@@ -78,6 +78,7 @@ class Field(StrEnum):
     TALLY = "t:"
     ARGUMENT = "a:"
     ITEM_KEY = "k:"
+    HAS_QUESTIONS = "conflicted"  # in the head
 
 
 class ListKind(StrEnum):

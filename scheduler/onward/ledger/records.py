@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from onward.coordinator.state import Dispute, Entry, Head, Letter, Move, Tally, Unit
+from onward.coordinator.state import Answer, Entry, Head, Letter, Move, Question, Tally, Unit
 
 pack = msgspec.msgpack.Encoder().encode
 to_json = msgspec.json.Encoder().encode
@@ -13,7 +13,7 @@ to_json = msgspec.json.Encoder().encode
 unpack_head = msgspec.msgpack.Decoder(Head).decode
 unpack_tally = msgspec.msgpack.Decoder(Tally).decode
 read_entry = msgspec.json.Decoder(Entry).decode
-read_dispute = msgspec.json.Decoder(Dispute).decode
+read_question = msgspec.json.Decoder(Question).decode
 read_letter = msgspec.json.Decoder(Letter).decode
 _unpack_unit = msgspec.msgpack.Decoder(Unit).decode
 _EMPTY_TABLE = b"\x90"  # Lua cannot tell an empty record from an empty array
@@ -22,6 +22,14 @@ _EMPTY_TABLE = b"\x90"  # Lua cannot tell an empty record from an empty array
 def unpack_unit(packed: bytes | None) -> Unit:
     """A unit that has no record yet is pending."""
     return _unpack_unit(packed) if packed and packed != _EMPTY_TABLE else Unit()
+
+
+def read_answer(stored: bytes) -> Answer:
+    """Release 0.1.0 stored the value alone."""
+    try:
+        return msgspec.json.decode(stored, type=Answer)
+    except msgspec.ValidationError:
+        return Answer(msgspec.json.decode(stored), None)
 
 
 def pack_set(fields: Mapping[str, Any]) -> bytes:

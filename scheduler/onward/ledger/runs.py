@@ -7,7 +7,7 @@ from itertools import repeat
 from typing import Any
 
 from onward.coordinator.decision import Decision
-from onward.coordinator.state import Entry, Head, Letter, Phase, RunState, Unit
+from onward.coordinator.state import Answer, Entry, Head, Letter, Phase, RunState, Unit
 from onward.flows.errors import NotFoundError
 from onward.flows.plan import Plan, StepPlan
 from onward.ledger import records
@@ -25,7 +25,7 @@ HISTORY_SLOTS = HISTORY_FIRST + HISTORY_LATEST
 class Snapshot:
     """A run at one moment. Records are decoded when they are first used, and large values fetched then."""
 
-    __slots__ = ("_disputes", "_fields", "_state", "head", "id", "ledger", "now")
+    __slots__ = ("_fields", "_questions", "_state", "head", "id", "ledger", "now")
 
     def __init__(self, ledger: Ledger, run_id: str, reply: Any) -> None:
         if reply is None:
@@ -35,7 +35,7 @@ class Snapshot:
         self.ledger, self.id = ledger, run_id
         self.now: int = reply[0]
         self._fields: dict[bytes, bytes] = pairs(reply[1])
-        self._disputes = reply[2]
+        self._questions = reply[2]
         self.head: Head = records.unpack_head(self._fields[b"head"])
         self._state: RunState | None = None
 
@@ -61,7 +61,7 @@ class Snapshot:
                 self.head,
                 {step.name: self.unit(step) for step in steps},
                 {name: records.unpack_tally(packed) for name, packed in counts.items() if packed},
-                {claim.decode(): records.read_dispute(text) for claim, text in pairs(self._disputes).items()},
+                {subject.decode(): records.read_question(text) for subject, text in pairs(self._questions).items()},
             )
         return self._state
 
@@ -162,9 +162,10 @@ def read_memo(ledger: Ledger, ref: str) -> bytes | None:
     return ledger.ask("HGET", f"run:{ref.partition('|')[0]}:memos", ref)  # type: ignore[no-any-return]
 
 
-def read_rulings(ledger: Ledger, run_id: str) -> dict[str, bytes]:
-    """What people decided about the run's conflicts, by claim."""
-    return {claim.decode(): text for claim, text in pairs(ledger.ask("HGETALL", f"run:{run_id}:rulings")).items()}
+def read_answers(ledger: Ledger, run_id: str) -> dict[str, Answer]:
+    """What people answered to the run's questions, by subject."""
+    stored = pairs(ledger.ask("HGETALL", f"{Key.RUN}{run_id}{RunKey.ANSWERS}"))
+    return {subject.decode(): records.read_answer(text) for subject, text in stored.items()}
 
 
 def read_children(ledger: Ledger, run_id: str, step: str, limit: int | None = None) -> list[str]:
@@ -195,12 +196,12 @@ def commit(ledger: Ledger, decision: Decision, revision: int, *, confirmed: bool
         }
         for new in decision.new_letters
     ]
-    disputes = {claim: records.to_json(new).decode() if new else "" for claim, new in decision.disputes.items()}
+    questions = {subject: records.to_json(new).decode() if new else "" for subject, new in decision.questions.items()}
     errands = {
         "dropped": decision.dropped,
         "fields": {name: data.decode() for name, data in decision.fields.items()},
-        "disputes": disputes,
-        "rulings": {claim: ruling.decode() for claim, ruling in decision.rulings.items()},
+        "questions": questions,
+        "answers": {subject: records.to_json(new).decode() for subject, new in decision.answers.items()},
         "closed_letters": decision.closed_letters,
         "letters": letters,
         "cancel_children": decision.cancel_children,

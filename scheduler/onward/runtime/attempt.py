@@ -71,7 +71,7 @@ class Attempt(Situation):
         routine, work = self.routine, self.work
         self.read = read = Inputs(self.host.ledger, routine, work)
         self.trusted = read.all_trusted()
-        if work.head.conflicted and read.must_await_ruling():
+        if work.head.has_questions and read.must_await_answer():
             raise NoCall(Move(replace(work.unit, status=StepStatus.PENDING, phase=Phase.IDLE)))
         if read.units and routine.is_forward:
             if work.unit.children:  # they were started on what it read before
@@ -253,8 +253,8 @@ class Attempt(Situation):
         if failure or started.logged or started.role != RUN:
             ladder.logged(move, started, unit.took, failure)
         extras = None
-        if self.findings and failure is None:
-            extras, unit.conflicted = self.findings.extras(), self.findings.leaves_open
+        if self._questions and failure is None:
+            extras, unit.has_questions = self._questions.extras(), self._questions.any_open
         if routine.step.breaker and self.called and started.role == RUN:
             extras = (extras or {}) | {"breaker": guards.breaker_news(routine.step.breaker, failure)}
         self.move, self.error = move, failure

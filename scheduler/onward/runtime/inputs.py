@@ -55,8 +55,8 @@ class Inputs:
                     return False
         return not (self.routine.is_item and self.owner.untrusted)
 
-    def must_await_ruling(self) -> bool:
-        """In a run with a conflict: whether this is an unstarted write of a streaming map, which lists it again."""
+    def must_await_answer(self) -> bool:
+        """In a run with a question: whether this is an unstarted write of a streaming map, which lists it again."""
         unit = self.work.unit
         is_new = unit.role == RUN and not (unit.attempts or unit.unsure or unit.children or unit.spawned)
         return is_new and self.routine.is_item and self.routine.step.writes and self.owner.streaming

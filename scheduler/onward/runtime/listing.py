@@ -184,7 +184,7 @@ class _Review:
                 kept = replace(kept, gap="it was written on inputs that a replay has since made good")
             return None if kept == unit else Move(kept)
         wanted = not unit.closed if owner.refresh else unit.falls_short
-        if not (wanted or outdated or unit.conflicted or owner.redo_all):
+        if not (wanted or outdated or unit.has_questions or owner.redo_all):
             return None
         move = afresh(step, unit, is_item=True)
         move.unit.phase, move.unit.untrusted = Phase.STAGED, unit.unsure and outdated

@@ -107,7 +107,7 @@ class RunNest:
             assert graph.result_node
             data = snapshot.field(f"v:{result}")
             outcome = outcome_of(unit, graph.result_node.codec.decode(data))
-            outcome.trusted = outcome.trusted and not run.disputes
+            outcome.trusted = outcome.trusted and not run.questions
         written = any(
             has_written(step, run.units[step.name], run.tallies.get(step.name) or Tally())
             for step in snapshot.plan.steps

@@ -2,24 +2,21 @@
 
 import hashlib
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-import msgspec
-
 from onward.coordinator.state import PARTIAL
-from onward.flows.conflicts import Conflict
 from onward.flows.context import InputMarks
 from onward.flows.errors import NOTHING
 from onward.flows.outcomes import Failure
 from onward.flows.plan import RECONCILE, RUN, is_forward
 from onward.ledger import runs
 from onward.ledger.attempts import Work
-from onward.runtime.disputes import Findings
 from onward.runtime.host import Host
 from onward.runtime.inputs import Inputs
 from onward.runtime.nest import RunNest
 from onward.runtime.outcomes import key_of
+from onward.runtime.questions import AttemptQuestions
 from onward.runtime.routine import routine_for
 
 
@@ -33,7 +30,7 @@ class Situation:
 
     read: Inputs
     cancelled = False
-    findings: Findings | None = None
+    _questions: AttemptQuestions | None = None
     nested: RunNest | None = None
 
     def __init__(self, host: Host, work: Work) -> None:
@@ -104,12 +101,12 @@ class Situation:
 
     @property
     def rulings(self) -> Mapping[str, Any]:
-        stored = runs.read_rulings(self.host.ledger, self.run_id) if self.work.head.conflicted else {}
-        return {claim: msgspec.json.decode(ruling) for claim, ruling in stored.items()}
+        return {subject: answer.value for subject, answer in self.questions.answers().items()}
 
-    def note_conflicts(self, conflicts: Sequence[Conflict], settled: Iterable[str]) -> None:
-        self.findings = self.findings or Findings(self.host.ledger, self.routine.plan, self.work)
-        self.findings.note(conflicts, settled)
+    @property
+    def questions(self) -> AttemptQuestions:
+        self._questions = self._questions or AttemptQuestions(self.host.ledger, self.routine.plan, self.work)
+        return self._questions
 
     @property
     def nest(self) -> RunNest:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from onward import conflicts
 from onward.client import operating
 from onward.client.operating import ReplayWish
 from onward.client.report import Report
@@ -26,7 +27,7 @@ class Signal(Page):
 
     async def post(self, run_id: str) -> None:
         if (claim := self.text("claim")) is not None:
-            name, value = f"{operating.CONFLICT}{claim}", {"keep": True} if self.text("keep") else self.text("artifact")
+            name, value = f"{conflicts.PREFIX}{claim}", {"keep": True} if self.text("keep") else self.text("artifact")
         else:
             name, value = self.text("name") or "", self.json("value", "the signal's value")
         done = await self.aside(self.app.run(run_id).signal, name, value, by=self.operator)

@@ -26,7 +26,8 @@ function reading.store_head(key, head)
 end
 
 function reading.run(key, head, now)
-  return {now, reading.fields(key, head), head.conflicted and call('HGETALL', key .. RunKey.DISPUTES) or false}
+  local questions = head[Field.HAS_QUESTIONS] and call('HGETALL', key .. RunKey.QUESTIONS)
+  return {now, reading.fields(key, head), questions or false}
 end
 
 return reading

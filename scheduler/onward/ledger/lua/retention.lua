@@ -33,8 +33,8 @@ function retention.expire(id)
   for _, name in ipairs(run.plan.steps_with_keys) do retention.drop_step(run, run.plan.steps[name]) end
   runs.index(run.plan, run.head.status)[id] = false
   local key = run.key
-  writes.command('UNLINK', key, key .. RunKey.HISTORY, key .. RunKey.MEMOS, key .. RunKey.DISPUTES,
-    key .. RunKey.RULINGS)
+  writes.command('UNLINK', key, key .. RunKey.HISTORY, key .. RunKey.MEMOS, key .. RunKey.QUESTIONS,
+    key .. RunKey.ANSWERS)
   context.runs[id] = false
 end
 

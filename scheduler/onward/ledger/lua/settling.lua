@@ -22,10 +22,10 @@ local function apply_extras(unit, extras)
   local run = unit.run
   if extras.breaker then breakers.tell(unit.step.path, extras.breaker) end
   if extras.memo then writes.hash(run.key .. RunKey.MEMOS)[unit.ref] = extras.memo end
-  for _, claim in ipairs(extras.settled or {}) do writes.hash(run.key .. RunKey.DISPUTES)[claim] = false end
-  for claim, dispute in pairs(extras.disputes or {}) do writes.hash(run.key .. RunKey.DISPUTES)[claim] = dispute end
-  if extras.disputes then
-    run.head.conflicted, run.head.watched, run.head.irregular, run.changed = true, true, true, true
+  for _, subject in ipairs(extras.withdrawn or {}) do writes.hash(run.key .. RunKey.QUESTIONS)[subject] = false end
+  for subject, text in pairs(extras.questions or {}) do writes.hash(run.key .. RunKey.QUESTIONS)[subject] = text end
+  if extras.questions then
+    run.head[Field.HAS_QUESTIONS], run.head.watched, run.head.irregular, run.changed = true, true, true, true
   end
 end
 

@@ -55,10 +55,10 @@ local function apply_changes(run, changes, old_plan)
   for field, text in pairs(changes.fields or {}) do
     run.fields[field], run.head.bytes = text, (run.head.bytes or 0) + #text
   end
-  for claim, dispute in pairs(changes.disputes or {}) do
-    writes.hash(run.key .. RunKey.DISPUTES)[claim] = dispute ~= '' and dispute
+  for subject, question in pairs(changes.questions or {}) do
+    writes.hash(run.key .. RunKey.QUESTIONS)[subject] = question ~= '' and question
   end
-  for claim, ruling in pairs(changes.rulings or {}) do writes.hash(run.key .. RunKey.RULINGS)[claim] = ruling end
+  for subject, answer in pairs(changes.answers or {}) do writes.hash(run.key .. RunKey.ANSWERS)[subject] = answer end
   for _, id in ipairs(changes.closed_letters or {}) do letters.remove(id) end
   for _, letter in ipairs(changes.letters or {}) do letters.add(run, letter) end
   for _, name in ipairs(changes.cancel_children or {}) do

@@ -1,7 +1,7 @@
 -- A run's records at one moment, with its values if they are small.
 --
 -- In:  run id; and to wait for it, the waiter's channel and "ended" or "settled".
--- Out: nil if there is no such run; 0 if the waiter will be told; else the time, the run's fields and its disputes.
+-- Out: nil if there is no such run; 0 if the waiter will be told; else the time, the run's fields and its questions.
 local context = require('context')
 local reading = require('reading')
 
