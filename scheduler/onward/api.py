@@ -2,12 +2,12 @@
 
 from onward.client.app import App
 from onward.client.dead_letters import DeadLetter, LetterGroup
-from onward.client.drills import DrillResult
 from onward.client.guards import BreakerState, LimitState
 from onward.client.report import AttemptRecord, Report, StepReport
 from onward.client.run import Run
 from onward.client.schedules import Schedule
 from onward.conflicts import Conflict
+from onward.drills.results import DrillResult
 from onward.flows.context import Context, context
 from onward.flows.edges import each, gathered, maybe, needs, one_of
 from onward.flows.errors import (

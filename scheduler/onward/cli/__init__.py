@@ -32,8 +32,8 @@ _SECTIONS = {
         "schedules": ("schedules", "List, pause, resume and trigger schedules."),
     },
     "Check": {
-        "drill": ("rehearsing", "Force a step's fallback, to see that it still works."),
-        "check": ("rehearsing", "Fail each step of a flow in turn, and show what happens."),
+        "drill": ("drills", "Force a step's fallback, to see that it still works."),
+        "check": ("drills", "Fail each step of a flow in turn, and show what happens."),
         "doctor": ("doctor", "Look for trouble in Redis, the workers and the queues."),
         "health": ("doctor", "Exit with 0 if this machine's worker is well."),
     },

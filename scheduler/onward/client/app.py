@@ -17,6 +17,7 @@ from onward.client.run import Run
 from onward.client.schedules import Schedules
 from onward.client.sending import Sender
 from onward.client.waiting import Waiting
+from onward.drills.scheduled import ScheduledDrills
 from onward.flows.catalog import Catalog
 from onward.flows.context import Context
 from onward.flows.errors import ConfigError, DefinitionError, NotFoundError
@@ -36,8 +37,8 @@ if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
 
     from onward.client.browsing import Runs
-    from onward.client.drills import Drills
     from onward.client.overview import Overview
+    from onward.drills.running import Drills
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -63,7 +64,7 @@ class App:
         self.waiting = Waiting(self.host)
         self.dead_letters = DeadLetters(self)
         self.policy = LivePolicy(self.host, self.plans)
-        self.schedules = Schedules(self)
+        self.schedules = Schedules(self, {"drill": ScheduledDrills(self)})
 
     @overload
     def flow(
@@ -213,7 +214,7 @@ class App:
     @cached_property
     def drills(self) -> "Drills":
         """Try the fallbacks while nothing is broken."""
-        from onward.client.drills import Drills
+        from onward.drills.running import Drills
 
         return Drills(self)
 

@@ -4,15 +4,16 @@ import builtins
 import logging
 import tomllib
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from onward.client.declaring import Declarations
 from onward.client.policy import DEFAULT_FILE
 from onward.client.report import moment
 from onward.client.run import Run
-from onward.flows.errors import DefinitionError, InputError, NotFoundError, TransientError
+from onward.flows.errors import DefinitionError, InputError, NotFoundError
 from onward.flows.names import checked_name, nearest
 from onward.flows.timetable import Timetable, declare
 from onward.ledger import schedules
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger("onward")
 
 FILE_NAME = "schedules.toml"
-DRILL_JOB = "scheduled_drill"
 
 
 @dataclass(frozen=True)
@@ -56,11 +56,21 @@ class Schedule:
         return f"{self.cron} {self.zone}" if self.cron else f"every {self.every:.12g} s"
 
 
+class ScheduleKind(Protocol):
+    """Schedules that start something other than a run of their target."""
+
+    def add(self, timetable: Timetable) -> None:
+        """Take a declaration."""
+
+    def tick(self, timetable: Timetable) -> tuple[str, object]:
+        """Check the schedule, and give the job that each tick starts and its input."""
+
+
 class Schedules:
     """An app's schedules: `app.schedules`. Listing, pausing and triggering need none of the workers' code."""
 
-    def __init__(self, app: "App") -> None:
-        self._app, self._host = app, app.host
+    def __init__(self, app: "App", kinds: Mapping[str, ScheduleKind]) -> None:
+        self._app, self._host, self._kinds = app, app.host, kinds
         self._declared: dict[str, Timetable] = {}
         self._declarations = Declarations(app.host)
 
@@ -102,8 +112,8 @@ class Schedules:
         """Take a declaration from the code or the file."""
         if self._declared.setdefault(timetable.name, timetable) is not timetable:
             raise DefinitionError(f"app {self._app.name!r} has two schedules named {timetable.name!r}; rename one")
-        if timetable.is_drill and DRILL_JOB not in self._host.catalog.graphs:
-            self._app.job(name=DRILL_JOB)(self._start_drill)
+        if kind := self._kinds.get(timetable.kind):
+            kind.add(timetable)
 
     def read_file(self) -> None:
         """As a worker starts: add the schedules of the file beside the policy file, unless it names another app."""
@@ -127,7 +137,7 @@ class Schedules:
     def check(self) -> None:
         """Refuse a declared schedule whose flow or job is unknown, or whose input does not fit it."""
         for timetable in self._declared.values():
-            if not timetable.is_drill:
+            if timetable.kind not in self._kinds:
                 self._spec(timetable)
 
     def compile(self) -> builtins.list[Spec]:
@@ -153,13 +163,12 @@ class Schedules:
 
     def _spec(self, timetable: Timetable) -> Spec:
         app, graphs = self._app, self._host.catalog.graphs
-        flow, value = timetable.target, timetable.input
+        flow, value, kind = timetable.target, timetable.input, self._kinds.get(timetable.kind)
         try:
-            if (name := flow.partition(".")[0] if timetable.is_drill else flow) not in graphs:
+            if (name := flow.partition(".")[0] if kind else flow) not in graphs:
                 raise NotFoundError(f"app {app.name!r} has no flow or job {name!r}{nearest(name, graphs)}")
-            if timetable.is_drill:
-                app.drills.check(timetable.target, timetable.input, given=timetable.given)
-                flow, value = DRILL_JOB, timetable.name
+            if kind:
+                flow, value = kind.tick(timetable)
             plan = graphs[flow].plan
             data = app.encode_input(plan, value)
         except (InputError, NotFoundError) as error:
@@ -170,7 +179,7 @@ class Schedules:
             target=timetable.target,
             plan=plan.digest,
             input=data.decode(),
-            drill=timetable.is_drill,
+            drill=timetable.kind == "drill",
             cron=timetable.cron,
             zone=timetable.zone,
             every=round(timetable.every * 1000) if timetable.every else None,
@@ -178,13 +187,6 @@ class Schedules:
             skip_missed=timetable.missed == "skip",
             priority=timetable.priority,
         )
-
-    def _start_drill(self, schedule: str) -> None:
-        """Its input is only the schedule's name, so that the drill's own input is shown nowhere unmasked."""
-        timetable = self._declared.get(schedule)
-        if timetable is None or not timetable.is_drill:
-            raise TransientError(f"this worker does not declare the drill {schedule!r}")
-        self._app.drills.start(timetable.target, timetable.input, given=timetable.given)
 
     def _unknown(self, name: str) -> NotFoundError:
         hint = nearest(name, (one.name for one in self.list())) or "; a worker registers its schedules as it starts"

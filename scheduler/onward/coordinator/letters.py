@@ -23,7 +23,7 @@ def topic(step: str, reason: str) -> str:
 def write_letters(decision: Decision) -> None:
     """Add the letters that are owed and were not written yet."""
     head = decision.head
-    if decision.plan.drill:
+    if decision.plan.unlisted:
         return
     written = dict.fromkeys(head.lettered)
     for step, reason, error, items in _owed(decision):

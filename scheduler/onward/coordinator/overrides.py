@@ -155,8 +155,7 @@ def under(plan: Plan, overrides: Overrides) -> Plan:
     if not any(target.partition(".")[0] == plan.name for target in overrides):
         return plan
     steps = tuple(_step_under(step, overrides.get(f"{plan.name}.{step.name}", {})) for step in plan.steps)
-    # A drill tries a fallback even while policy has it switched off.
-    steps = tuple(replace(step, use_fallback=True) if step.name == plan.drill else step for step in steps)
+    steps = tuple(replace(step, use_fallback=True) if step.name == plan.trial_of else step for step in steps)
     own = {key: value for key, value in overrides.get(plan.name, {}).items() if key in _FLOW}
     changed = with_final_actions(replace(plan, steps=steps, **own))
     changed.digest = plan.digest  # it is still the same version of the flow

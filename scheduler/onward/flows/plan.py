@@ -135,7 +135,7 @@ class StepPlan(Struct, frozen=True, omit_defaults=True, dict=True):
         return tuple(role for role in self.handlers if role.startswith(FALLBACK))
 
 
-class Plan(Struct, omit_defaults=True, dict=True):
+class Plan(Struct, omit_defaults=True, dict=True, rename={"trial_of": "drill"}):
     """A flow's graph, with its steps in dependency order."""
 
     name: str
@@ -148,7 +148,12 @@ class Plan(Struct, omit_defaults=True, dict=True):
     conflict_timeout: float = 86400.0
     fail_fast: bool = False
     fan_out: str = "auto"  # only policy sets it, to "chord"
-    drill: str | None = None  # the step whose fallback a drill forces
+    trial_of: str | None = None  # the step that starts at its first fallback, even if policy has that switched off
+
+    @property
+    def unlisted(self) -> bool:
+        """Whether it never becomes the flow's current version, and its runs are in no listing, figure or letter."""
+        return self.trial_of is not None
 
     @cached_property
     def json(self) -> bytes:

@@ -39,7 +39,7 @@ class Timetable:
     name: str
     source: str
     target: str
-    is_drill: bool
+    kind: str  # "run" or "drill"
     input: object
     given: Mapping[str, object]
     cron: str | None
@@ -64,8 +64,8 @@ def declare(name: str, options: Mapping[str, Any], source: str) -> Timetable:
         target, timing = _target(options), _timing(options)
     except (DefinitionError, InputError) as error:
         raise DefinitionError(f"schedule {name!r}: {error}") from None
-    given = options.get("given", {})
-    return Timetable(name, source, target, "drill" in options, options.get("input"), given, *timing, **choices)
+    kind, given = "run" if "run" in options else "drill", options.get("given", {})
+    return Timetable(name, source, target, kind, options.get("input"), given, *timing, **choices)
 
 
 def _target(options: Mapping[str, Any]) -> str:

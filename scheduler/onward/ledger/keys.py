@@ -56,6 +56,9 @@ class Key(StrEnum):
     WAITER_CHANNEL = "ended:"
 
 
+CHORE_KEYS = (Key.UNARMED_SCHEDULES, Key.PENDING_DRILLS)  # while one of these exists, workers do their chores
+
+
 class RunKey(StrEnum):
     """What follows a run's key. One that ends in a colon is followed by a step's name."""
 

@@ -58,7 +58,7 @@ class Ledger:
 
     def register(self, plan: Plan, standing: Literal["current", "first", ""] = "first") -> None:
         """Store a version of a flow. A worker's becomes the current one; a submitter's only if there is none."""
-        self.run("register", plan.name, plan.digest, plan.json, wire(plan), "" if plan.drill else standing)
+        self.run("register", plan.name, plan.digest, plan.json, wire(plan), "" if plan.unlisted else standing)
         self.remember(plan)
 
     def remember(self, plan: Plan) -> None:

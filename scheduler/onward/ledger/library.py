@@ -17,7 +17,7 @@ from onward.coordinator import state
 from onward.flows import plan
 from onward.flows.statuses import ANSWERED, Kind, RunStatus, StepStatus
 from onward.ledger import constants, messages
-from onward.ledger.keys import Field, Key, ListKind, RunKey
+from onward.ledger.keys import CHORE_KEYS, Field, Key, ListKind, RunKey
 
 # Only these take new work from outside, so only these are refused when Redis is full.
 _REFUSED_WHEN_FULL = frozenset({"submit", "trigger_schedule"})
@@ -33,7 +33,7 @@ _RULES = {
 NAMESPACES: Mapping[str, Mapping[str, object]] = {
     "Status": StepStatus.__members__,
     "Role": vars(plan),
-    "Const": vars(constants) | vars(messages) | _RULES,
+    "Const": vars(constants) | vars(messages) | _RULES | {"CHORE_KEYS": CHORE_KEYS},
     **{
         names.__name__: names.__members__
         for names in (RunStatus, Kind, state.Phase, Key, RunKey, Field, ListKind, constants.Reply)

@@ -47,7 +47,7 @@ def wire(plan: Plan) -> bytes:
         "size": len(plan.steps),
         "timeout": plan.timeout,
         "fail_fast": plan.fail_fast,
-        "unlisted": bool(plan.drill),
+        "unlisted": plan.unlisted,
         "signals": bool(plan.signals),
         "deadlines": bool(clocks),
         "roots": [step.name for step in roots],

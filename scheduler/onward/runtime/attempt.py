@@ -86,7 +86,7 @@ class Attempt(Situation):
             self._admit(routine.edges)
         if routine.lists_items:
             self._open_map()
-        if routine.plan.drill == work.step and routine.role == RUN:
+        if routine.plan.trial_of == work.step and routine.role == RUN:
             raise NoCall(ladder.descend(self.spot, work.unit))
         if work.unit.children:
             read.check_child()

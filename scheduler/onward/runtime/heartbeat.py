@@ -40,7 +40,7 @@ class Heartbeat:
     ) -> None:
         self._host, self._background, self._monitor, self._describe = host, background, monitor, describe
         self.chores: list[Callable[[], object]] = []
-        """Called, off this thread, while a schedule lacks its next tick or a drill its result."""
+        """Called, off this thread, while one of the ledger's `CHORE_KEYS` exists."""
         self.on_policy: Callable[[], object] = lambda: None
         # A call that goes unanswered is given up early, so that the worker is back soon after its connection is.
         self._link = Link(host.ledger.address, host.ledger.link.library, timeout=host.settings.lease / 6)

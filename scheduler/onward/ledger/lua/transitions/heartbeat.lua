@@ -37,7 +37,9 @@ return function(args)
     stats.store()
   end
   reply.has_stops = call('ZCOUNT', prefix .. Key.STOPS, request.since, '+inf') > 0
-  reply.has_chores = call('EXISTS', prefix .. Key.UNARMED_SCHEDULES, prefix .. Key.PENDING_DRILLS) > 0
+  local chores = {}
+  for index, name in ipairs(Const.CHORE_KEYS) do chores[index] = prefix .. name end
+  reply.has_chores = call('EXISTS', unpack(chores)) > 0
   reply.next = sweep.next_time()
   return cmsgpack.pack(reply)
 end

@@ -27,7 +27,7 @@ def drill_plan(plan: Plan, step: StepPlan, role: str, given: Collection[str]) ->
             kept[name] = _awaiting_value(earlier) if name in given else _harmless(plan, step, earlier)
             unseen += kept[name].sources
     steps = tuple(kept[one.name] for one in plan.steps if one.name in kept)
-    return with_final_actions(replace(plan, steps=steps, result=step.name, drill=step.name))
+    return with_final_actions(replace(plan, steps=steps, result=step.name, trial_of=step.name))
 
 
 def _check_given(plan: Plan, step: StepPlan, given: Collection[str]) -> None:

@@ -1,4 +1,4 @@
-"""Drills: a step's fallbacks, tried on the real workers before they are needed."""
+"""Starting drills, and judging their runs."""
 
 import contextlib
 from collections.abc import Mapping
@@ -6,25 +6,23 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from onward.client.drill_plans import drill_plan, why_not_drilled
 from onward.client.report import Report, moment
 from onward.coordinator import interventions, ladder
 from onward.coordinator.decision import Decision
+from onward.drills.plans import drill_plan, why_not_drilled
+from onward.drills.results import DrillResult, Pending, add_pending, read_pending, read_results, record
 from onward.flows.errors import InputError, NotFoundError
 from onward.flows.names import Duration, nearest, seconds
 from onward.flows.plan import RUN, Plan, StepPlan
 from onward.flows.schemas import encode_by_schema
 from onward.flows.statuses import StepStatus
 from onward.flows.submitting import NO_OPTIONS
-from onward.ledger import drills, fleet
-from onward.ledger.drills import DrillResult, Pending
+from onward.ledger import fleet
 from onward.ledger.submission import Submission
 from onward.runtime import decisions
 
 if TYPE_CHECKING:
     from onward.client.app import App
-
-__all__ = ["DrillResult", "Drills"]
 
 DEFAULT_TIMEOUT = 120.0
 
@@ -76,7 +74,7 @@ class Drills:
     def collect(self) -> list[DrillResult]:
         """Record the drills that have ended or run out of time, and give them. Any process may, at any time."""
         ledger, results = self._host.ledger, []
-        for pending in drills.read_pending(ledger):
+        for pending in read_pending(ledger):
             try:
                 report = self._app.run(pending.drill.run_id).report()
             except NotFoundError:
@@ -88,7 +86,7 @@ class Drills:
 
     def results(self) -> list[DrillResult]:
         """The last result of each fallback that has been drilled and still exists."""
-        results = drills.read_results(self._host.ledger)
+        results = read_results(self._host.ledger)
         existing = {
             f"{plan.name}.{step.name}.{step.handlers[role].name}"
             for plan in (self._app.plans().values() if results else ())
@@ -134,7 +132,7 @@ class Drills:
             return self._record(drill, obstacle)
         (run_id,) = Submission(ledger, plan, [(data, None)], NO_OPTIONS).send()
         drill = replace(drill, run_id=run_id)
-        drills.add_pending(ledger, Pending(drill, timeout))
+        add_pending(ledger, Pending(drill, timeout))
 
         def supply(run: Decision) -> bool:
             for name in values.keys() & plan.by_name.keys():
@@ -176,7 +174,7 @@ class Drills:
 
     def _record(self, drill: DrillResult, fault: str) -> DrillResult:
         result = replace(drill, passed=not fault, reason=fault)
-        drills.record(self._host.ledger, result)
+        record(self._host.ledger, result)
         return result
 
 
