@@ -10,6 +10,7 @@ from chaos.flows import DRAFT, app
 from chaos.records import Record, read_effects, read_records
 from chaos.workload import Accepted, expected
 from onward import NotFoundError, Report, RunStatus
+from onward.client.report import plan_of, unit_of
 from tests.support.cluster import Cluster
 
 STALL_SECONDS = 60
@@ -52,7 +53,7 @@ class Audit:
             return
         self.statuses[report.status] += 1
         if not report.settled:
-            yield "every accepted run ends", f"{report.status}: {[step.unit for step in report.steps.values()]}"
+            yield "every accepted run ends", f"{report.status}: {[unit_of(step) for step in report.steps.values()]}"
             return
         wanted, got = expected(one.kind, one.n), (report.status, report.value[0] if report.has_value else None)
         if got != wanted:
@@ -113,8 +114,8 @@ def _changed_values(report: Report[Any], records: list[Record]) -> Iterator[str]
     """Each call makes a value of its own, so a second commit shows as a reader of a value that is not stored."""
     stored = set()
     for step in report.steps.values():
-        values = [item.value for item in step.items() if item.ok] if step.plan.is_map else []
-        values += [step.value] if step.has_value and not step.plan.is_map else []
+        values = [item.value for item in step.items() if item.ok] if plan_of(step).is_map else []
+        values += [step.value] if step.has_value and not plan_of(step).is_map else []
         stored |= {value[1] for value in values if isinstance(value, tuple)}
     made = [record for record in records if record.event == "made"]
     if strange := stored - {record.token for record in made}:

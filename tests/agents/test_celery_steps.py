@@ -15,6 +15,7 @@ import redis
 from celery import Celery
 
 from onward import App, CeleryTask, DefinitionError, Retry, celery_map, celery_step, each, needs
+from onward.client.report import unit_of
 from onward.ledger.server import PrivateRedis, free_port
 from tests.support.cluster import ROOT
 from tests.support.journal import events, record, until
@@ -204,8 +205,8 @@ class TestOnSharedWorkers:
         run = writing.submit(name := ticket("held"))
         until(lambda: calls(name))
         run.cancel()
-        polled = run.report().steps["price"].unit.started
-        until(lambda: run.report().steps["price"].unit.started > polled)
+        polled = unit_of(run.report().steps["price"]).started
+        until(lambda: unit_of(run.report().steps["price"]).started > polled)
         release(name)
         assert run.wait(20, settled=True).steps["price"].status == "UNDONE"
         assert events(run) == ["refund 42"]

@@ -6,6 +6,7 @@ import pytest
 
 from onward import App, FinalError, InputError, NotFoundError, context, each, needs
 from onward.agents import Evidence, Merged, Rule, merge
+from onward.client.report import snapshot_of
 from tests.support.journal import entries, events, record, switch_on, until, wait_at
 from tests.support.runs import in_status, letters
 
@@ -212,8 +213,8 @@ def test_a_ruling_stops_the_clock():
     run = busy.submit(None)
     until(lambda: run.report().conflicts)
     run.signal("conflict:price", "shop-1")
-    ruled_at = run.report().snapshot.now
-    until(lambda: run.report().snapshot.now > ruled_at + 2000)
+    ruled_at = snapshot_of(run.report()).now
+    until(lambda: snapshot_of(run.report()).now > ruled_at + 2000)
     switch_on(run, "go")
     assert run.wait(20).value == {"price": 40}
 

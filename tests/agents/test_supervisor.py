@@ -25,6 +25,7 @@ from onward.agents import (
     rounds_of,
     supervisor,
 )
+from onward.client.report import snapshot_of
 from tests.support.journal import entries, events, folder, is_on, record, seen, switch_on, wait_at
 from tests.support.runs import children, in_status
 
@@ -367,7 +368,7 @@ class TestOnSharedWorkers:
         rounds = rounds_of(report, "lead")
         assert [(one["number"], one["stopped"]) for one in rounds] == [(1, False), (2, True)]
         assert rounds[0]["dispatches"][0]["goal"] == "use **********"
-        given = dispatched(run)[0].report().snapshot.field("input").decode()
+        given = snapshot_of(dispatched(run)[0].report()).field("input").decode()
         shown = json.dumps([rounds, states(run), report.value, given])
         assert "hunter2" not in shown
         assert "swordfish" not in shown

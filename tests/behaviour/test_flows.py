@@ -25,6 +25,7 @@ from onward import (
     needs,
     one_of,
 )
+from onward.client.report import snapshot_of
 from tests.support.cluster import attach
 from tests.support.journal import entries, events, record, seen, switch_on, wait_at
 
@@ -407,7 +408,7 @@ def test_delay_and_at_hold_a_run_until_its_time():
 def test_keys_and_priorities_may_be_numbers():
     run = add.options(key=17, priority=0).submit(1)
     assert add.options(key="17").submit(1) == run
-    assert run.wait(10).snapshot.head.priority == "high"
+    assert snapshot_of(run.wait(10)).head.priority == "high"
     with pytest.raises(InputError, match=r"0 \(first\) to 9"):
         add.options(priority=10)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from onward.cli.exits import Exit
+from onward.client.report import snapshot_of
 from tests.cli.shop import app
 from tests.support.journal import until
 
@@ -59,7 +60,7 @@ def test_a_key_gives_the_same_run(onward):
 
 def test_delay_at_and_priority_reach_the_run(onward):
     def head(*options):
-        return app.run(onward("submit", "ping", *options, "--json").json["id"]).report().snapshot.head
+        return snapshot_of(app.run(onward("submit", "ping", *options, "--json").json["id"]).report()).head
 
     delayed = head("--delay", "1.5h", "--priority", "high")
     assert (delayed.start_at - delayed.created, delayed.priority) == (5_400_000, "high")

@@ -7,6 +7,7 @@ from functools import cached_property
 import pytest
 
 import onward
+from onward.testing import Kit
 from tests.support.cluster import ROOT
 
 PAGE = (ROOT / "docs/api.md").read_text()
@@ -45,3 +46,22 @@ def test_every_public_name_is_in_the_reference():
 def test_the_methods_in_the_reference_exist(part):
     (methods,) = re.findall(rf"^\| `{part}` \| (.*)", PAGE, re.MULTILINE)
     assert [name for name in re.findall(r"`(\w+)\(", methods) if not hasattr(getattr(APP, part), name)] == []
+
+
+def unlisted(thing, section):
+    """The public attributes that no table names in a section of the reference."""
+    text = PAGE.partition(f"\n## {section}\n")[2].partition("\n## ")[0]
+    return [name for name in dir(thing) if not name.startswith("_") and not re.search(rf"`@?{name}\b", text)]
+
+
+def test_a_report_shows_only_what_the_reference_does():
+    app = onward.App("shown")
+
+    @app.job()
+    def ping() -> int:
+        return 1
+
+    with Kit(app):
+        report = ping.submit().wait()
+        assert unlisted(report, "Submitting and reading") == []
+        assert unlisted(report.steps["ping"], "Submitting and reading") == []

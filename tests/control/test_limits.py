@@ -6,6 +6,7 @@ import time
 import pytest
 
 from onward import App, FinalError, Limit, Retry, TransientError, each, needs
+from onward.client.report import snapshot_of
 from tests.support.journal import await_at, entries, events, record, seen, switch_on, until, wait_at
 
 app = App("limits")
@@ -144,7 +145,7 @@ def test_waiting_work_holds_no_worker_and_other_keys_go_on(cluster):
     release([gated.submit("quiet | \n: key")])
 
     def revisions():
-        return [run.report().snapshot.head.revision for run in waiting]
+        return [snapshot_of(run.report()).head.revision for run in waiting]
 
     before = revisions()
     free.options(delay=0.5).submit().wait(30)

@@ -33,6 +33,7 @@ from onward import (
     needs,
 )
 from onward.agents import Assignment, Role, State, Supervision, supervisor
+from onward.client.report import snapshot_of
 from onward.flows.policy import HandlerOptions, MapOptions, StepOptions
 from tests.agents.test_celery_steps import legacy_worker  # noqa: F401
 from tests.support.cluster import Cluster
@@ -514,7 +515,7 @@ class TestOnWorkers:
 
     def test_options_add_up(self):
         def head(chosen):
-            return chosen.submit("ok").report().snapshot.head
+            return snapshot_of(chosen.submit("ok").report()).head
 
         first = live.options(key="once", delay=timedelta(hours=1))
         chained = head(first.options(priority="low"))

@@ -3,6 +3,7 @@
 from decimal import Decimal
 
 from onward import App
+from onward.client.report import snapshot_of
 from tests.support.cluster import ROOT, Cluster, attach
 from tests.support.journal import entries, folder, record, until
 
@@ -59,7 +60,7 @@ def test_each_tick_runs_once_as_workers_come_and_go(own_cluster):
     schedules.pause("often")
     fired = schedules.get("often").fired
     runs = until(lambda: len(found := list(folder().iterdir())) == fired and found)
-    ticks = {app.run(path.name).wait(30).snapshot.head.key for path in runs}
+    ticks = {snapshot_of(app.run(path.name).wait(30)).head.key for path in runs}
     assert len(ticks) == fired
     assert all(int(key.removeprefix("schedule:often:")) % 250 == 0 for key in ticks)
     assert entries(runs[0].name)[0]["price"] == "Decimal('9.90')"

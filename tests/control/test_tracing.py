@@ -12,6 +12,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter
 
 from onward import App, DefinitionError, FinalError, Retry, TransientError, each, needs
+from onward.client.report import snapshot_of
 from tests.support.journal import folder
 
 SECRET = "hunter2"
@@ -99,12 +100,12 @@ def test_one_trace_holds_the_request_and_every_attempt(cluster):
         (run.id, 2, "TransientError"),
         (run.id, 1, "FinalError"),
     ]
-    assert SECRET not in json.dumps([spans, report.snapshot.head.trace])
+    assert SECRET not in json.dumps([spans, snapshot_of(report).head.trace])
 
 
 def test_a_submit_outside_any_span_begins_the_trace(cluster):
     report = asyncio.run(shout.asubmit("a")).wait(30)
-    trace_id = report.snapshot.head.trace["traceparent"].split("-")[1]
+    trace_id = snapshot_of(report).head.trace["traceparent"].split("-")[1]
     assert [span["name"] for span in spans_of(trace_id)] == ["submit", "own", "shout.shout"]
 
 

@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from onward.client.doctor import health
+from onward.client.report import unit_of
 from onward.ledger import queues
 from tests.faults import flows
 from tests.faults.flows import TARGET, app  # noqa: F401
@@ -76,7 +77,7 @@ def test_a_second_ctrl_c_hands_everything_back_at_once(own_cluster, pool):
     worker.signal_group(signal.SIGINT)
     worker.process.wait(15)
     step = run.report().steps["held_default"]
-    assert (step.unit.phase, step.attempts, step.unit.crashes) == ("ready", 0, 0)
+    assert (unit_of(step).phase, step.attempts, unit_of(step).crashes) == ("ready", 0, 0)
     assert "Traceback" not in worker.log
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from onward import NotFoundError
+from onward.client.report import snapshot_of
 from tests.faults import flows
 from tests.faults.flows import TARGET, app  # noqa: F401
 from tests.support.journal import seen, switch_on, until
@@ -43,7 +44,7 @@ def test_the_defaults_are_a_day_and_a_week_and_an_ended_run_takes_at_most_2_kb(o
     completed, cancelled = flows.five.submit(0), flows.echo.options(delay=600).submit("x")
     cancelled.cancel()
     for run, days in ((completed, 1), (cancelled, 7)):
-        now = run.wait(30, settled=True).snapshot.now
+        now = snapshot_of(run.wait(30, settled=True)).now
         assert client.zscore("faults:expiry", run.id) - now == pytest.approx(days * DAY_MS, abs=60_000)
 
     def dataset():

@@ -1,6 +1,7 @@
 """Pages and forms whose behaviour needs no browser."""
 
 from onward import App
+from onward.client.report import snapshot_of
 from onward.ledger.server import PrivateRedis
 from tests.support.cluster import Cluster
 from tests.support.journal import entries
@@ -33,7 +34,7 @@ def test_a_corrected_input_is_checked_and_previewed_before_it_is_used(flower):
     path = f"/runs/{run.id}/replay"
     assert flower.post(path, input='{"text": 5}').status_code == 400
     assert "Would run again" in flower.post(path, input='{"text": "new"}', preview="1").text
-    assert run.report().snapshot.head.replays == 0
+    assert snapshot_of(run.report()).head.replays == 0
     assert flower.post(path, input='{"text": "new"}').headers["Location"].endswith("did=replayed")
     assert run.wait(40).value == "new"
 

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError
 
 from onward.agents.messages import Dispatch, Refusal, Result
-from onward.client.report import Report, moment
+from onward.client.report import Report, moment, snapshot_of
 from onward.flows.errors import NotFoundError
 from onward.flows.statuses import COMPLETED
 from onward.ledger import runs
@@ -84,8 +84,8 @@ def rounds_of(report: Report[Any], step: str) -> list[dict[str, Any]]:
     A round has `number`, `at`, `reason`, `stopped`, `missing`, `dispatches` and `refusals`. A dispatch has its own
     fields and `id`, `outdated`, `run_id` and `status`; the last two are `None` until its run starts.
     """
-    plan = report.snapshot.plan.by_name.get(step)
-    memo = runs.read_memo(report.snapshot.ledger, f"{report.run_id}|{step}") if plan and plan.child_flows else None
+    plan = snapshot_of(report).plan.by_name.get(step)
+    memo = runs.read_memo(snapshot_of(report).ledger, f"{report.run_id}|{step}") if plan and plan.child_flows else None
     try:
         rounds = Minutes.model_validate_json(memo or b"").rounds
     except ValidationError:
@@ -103,7 +103,7 @@ def rounds_of(report: Report[Any], step: str) -> list[dict[str, Any]]:
 
 def _described(report: Report[Any], order: Order) -> dict[str, Any]:
     try:
-        status = order.run_id and runs.read_run(report.snapshot.ledger, order.run_id).head.status.value
+        status = order.run_id and runs.read_run(snapshot_of(report).ledger, order.run_id).head.status.value
     except NotFoundError:
         status = None
     marks = {"id": order.id, "outdated": order.outdated, "run_id": order.run_id, "status": status}

@@ -9,6 +9,7 @@ import click
 from onward.cli.times import since_option, until_option
 from onward.client.app import App
 from onward.client.dead_letters import LetterFilter
+from onward.client.report import snapshot_of
 from onward.flows.errors import NotFoundError
 from onward.flows.names import nearest
 
@@ -57,7 +58,7 @@ def check_id(app: App, letter_id: str) -> None:
     run_id, dash, _ = letter_id.rpartition("-")
     missing = f"there is no dead letter {letter_id!r}"
     try:
-        head = app.run(run_id if dash else letter_id).report().snapshot.head
+        head = snapshot_of(app.run(run_id if dash else letter_id).report()).head
     except NotFoundError:
         if app.dead_letters.groups(group=letter_id):
             raise NotFoundError(f"{missing}; that is a group: use list, replay or discard with --group") from None

@@ -2,7 +2,6 @@
 
 import re
 from enum import IntEnum
-from traceback import walk_tb
 from typing import IO, Any
 
 import click
@@ -64,8 +63,7 @@ class Stop(click.ClickException):
 
 def code_of_error(error: errors.OnwardError) -> Exit:
     """The exit code for one of Onward's errors."""
-    calls = (frame.f_code.co_qualname for frame, _ in walk_tb(error.__traceback__))
-    if isinstance(error, errors.DefinitionError) and "Graph.compile" in calls:
+    if isinstance(error, errors.DefinitionError) and error.is_in_graph:
         return Exit.SETUP  # a flow that cannot load raises when a command first uses it
     return next((code for kind, code in _CODES.items() if isinstance(error, kind)), Exit.FAILED)
 

@@ -20,6 +20,7 @@ from onward.client import operating
 from onward.client.app import App
 from onward.client.describing import scrubbed
 from onward.client.operating import ReplayWish
+from onward.client.report import snapshot_of
 from onward.client.views import RunDetail, RunSummary, StepView
 from onward.flows.errors import NotFoundError
 from onward.flows.names import nearest
@@ -129,7 +130,7 @@ def value(app: App, run: str, step: str | None, of_input: bool) -> None:
     if step is None and not of_input:
         if not report.has_value:
             _ = report.value  # raises, with the reason
-        step = report.snapshot.plan.result
+        step = snapshot_of(report).plan.result
     output.print_json(app.runs.value(report, step))
 
 

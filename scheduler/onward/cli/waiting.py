@@ -12,7 +12,7 @@ import click
 from onward.cli import output, run_view, times
 from onward.cli.exits import Exit, Stop, code_of_runs, note
 from onward.client.app import App
-from onward.client.report import Report
+from onward.client.report import Report, snapshot_of, unit_of
 from onward.client.run import Run
 from onward.flows.errors import NotFoundError, UnavailableError
 from onward.flows.statuses import RunStatus
@@ -100,9 +100,9 @@ class Waiter:
             "id": report.run_id,
             "flow": report.flow,
             "status": report.status,
-            **({"value": self._app.runs.value(report, report.snapshot.plan.result)} if report.has_value else {}),
+            **({"value": self._app.runs.value(report, snapshot_of(report).plan.result)} if report.has_value else {}),
             "trusted": report.trusted,
             "gaps": report.gaps,
             "blockers": report.blockers,
-            "errors": {step.name: str(step.unit.error) for step in causes if step.unit.error},
+            "errors": {step.name: str(unit_of(step).error) for step in causes if unit_of(step).error},
         }

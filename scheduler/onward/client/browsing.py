@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from onward.client.dead_letters import span_of
 from onward.client.describing import Describer, summaries
-from onward.client.report import Report, StepReport
+from onward.client.report import Report, StepReport, plan_of, snapshot_of
 from onward.client.views import ItemPage, RunDetail, RunPage, RunSummary
 from onward.coordinator.state import Unit
 from onward.flows.errors import InputError, NotFoundError, NoValueError
@@ -73,7 +73,7 @@ class Runs:
     def detail(self, run: str | Report[Any]) -> RunDetail:
         """Everything about a run, given its id or a report of it. Secrets are masked and large values omitted."""
         report, letters = self._report(run), []
-        for letter_id in report.snapshot.head.letters.values():
+        for letter_id in snapshot_of(report).head.letters.values():
             with contextlib.suppress(NotFoundError):
                 letters.append(self._app.dead_letters.get(letter_id))
         return Describer(report).run(letters)
@@ -84,7 +84,7 @@ class Runs:
         """A map's items from index `start` on. With `failed`, only those that are not plain successes."""
         report = self._report(run)
         found = _step(report, step)
-        if not found.plan.is_map:
+        if not plan_of(found).is_map:
             raise InputError(f"step {step} of {report.flow} is not a map")
         if start < 0 or limit < 1:
             raise InputError("start must be 0 or more, and limit 1 or more")
@@ -93,14 +93,14 @@ class Runs:
     def value(self, run: str | Report[Any], step: str | None = None) -> Any:
         """The whole of a step's value, or of the run's input, as plain data with its secrets masked."""
         report = self._report(run)
-        if step is not None and ((found := _step(report, step)).plan.is_map or not found.has_value):
-            raise NoValueError(f"step {step} has no single value{'; list its items' * found.plan.is_map}")
-        stored = report.snapshot.field("input" if step is None else f"v:{step}")
-        return Describer(report).masked(report.snapshot.plan.schemas.get(step or "", {}), stored)
+        if step is not None and (plan_of(found := _step(report, step)).is_map or not found.has_value):
+            raise NoValueError(f"step {step} has no single value{'; list its items' * plan_of(found).is_map}")
+        stored = snapshot_of(report).field("input" if step is None else f"v:{step}")
+        return Describer(report).masked(snapshot_of(report).plan.schemas.get(step or "", {}), stored)
 
     def made_good(self, run: str | Report[Any]) -> dict[str, str]:
         """What compensators and undos have done or are doing, by step: "repaired", "undone" and the like."""
-        state = self._report(run).snapshot.state
+        state = snapshot_of(self._report(run)).state
         return {name: words for name, unit in state.units.items() if (words := _aftermath(unit))}
 
     def _report(self, run: str | Report[Any]) -> Report[Any]:

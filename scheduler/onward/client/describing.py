@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from onward.client.dead_letters import DeadLetter
-from onward.client.report import Report, StepReport, moment
+from onward.client.report import Report, StepReport, moment, plan_of, snapshot_of, unit_of
 from onward.client.views import ItemCounts, ItemPage, ItemView, NoteView, RunDetail, RunSummary, Shown, StepView
 from onward.coordinator.state import Head, Tally, Unit, earlier_input_field
 from onward.flows.errors import InputError
@@ -66,22 +66,22 @@ class Describer:
 
     def __init__(self, report: Report[Any]) -> None:
         self._report, self._run_id = report, report.run_id
-        self._ledger, self._plan = report.snapshot.ledger, report.snapshot.plan
+        self._ledger, self._plan = snapshot_of(report).ledger, snapshot_of(report).plan
 
     def run(self, dead_letters: list[DeadLetter]) -> RunDetail:
         """The whole run."""
-        report, plan, head = self._report, self._plan, self._report.snapshot.head
+        report, plan, head = self._report, self._plan, snapshot_of(self._report).head
         steps = list(report.steps.values())
         # The result comes early, so that it is not the value that the budget leaves out.
-        valued = sorted((step.name for step in steps if step.unit.has_value), key=lambda name: name != plan.result)
+        valued = sorted((step.name for step in steps if unit_of(step).has_value), key=lambda name: name != plan.result)
         earlier = [earlier_input_field(number + 1) for number in range(head.earlier_inputs)]
         fields = ["input", *(f"v:{name}" for name in valued), *earlier]
         stored = browsing.read_small(self._ledger, self._run_id, fields, VALUE_BYTES, TOTAL_BYTES)
-        previewed = [step.name for step in steps if step.plan.is_map][:PREVIEW_MAPS]
+        previewed = [step.name for step in steps if plan_of(step).is_map][:PREVIEW_MAPS]
         views = {step.name: self._step(step, stored.get(f"v:{step.name}"), step.name in previewed) for step in steps}
         return RunDetail(
             **vars(summarise(self._ledger, self._run_id, head)),
-            now=moment(report.snapshot.now),
+            now=moment(snapshot_of(report).now),
             ended=head.ended,
             settled=head.settled,
             trusted=report.trusted,
@@ -102,7 +102,7 @@ class Describer:
         )
 
     def _step(self, step: StepReport, stored: bytes | int | None, preview: bool) -> StepView:
-        unit, plan, history = step.unit, step.plan, step.history()
+        unit, plan, history = unit_of(step), plan_of(step), step.history()
         if plan.is_map:  # its own attempts only list its items
             history = [attempt for attempt in history if attempt.error]
         counts = _counts(step.counts) if plan.is_map else None
@@ -145,8 +145,8 @@ class Describer:
             fields = [f"{kind}:{index}" for index in units]
             return browsing.read_small(ledger, run_id, fields, VALUE_BYTES, TOTAL_BYTES // 4, items_of=owner)
 
-        upstream = step.plan.upstream
-        stored = read(step.name, "v") | (read(step.plan.keyed_by, "k") if step.plan.keyed_by else {})
+        upstream, keyed_by = plan_of(step).upstream, plan_of(step).keyed_by
+        stored = read(step.name, "v") | (read(keyed_by, "k") if keyed_by else {})
         given = read(upstream, "v") if upstream else read(step.name, "a")
         items = [
             self._item(step, index, unit, stored, given.get(f"{'v' if upstream else 'a'}:{index}"))
@@ -174,9 +174,9 @@ class Describer:
         )
 
     def _argument(self, step: StepReport, given: bytes | int | None) -> Shown | None:
-        sources = next((edge.sources for edge in step.plan.all_edges if edge.mode is Mode.EACH), ())
+        sources = next((edge.sources for edge in plan_of(step).all_edges if edge.mode is Mode.EACH), ())
         schema = self._plan.schemas.get(sources[0] if sources else "", {})
-        if step.plan.upstream or not isinstance(given, bytes):
+        if plan_of(step).upstream or not isinstance(given, bytes):
             return self.shown(schema, given)
         # The schema is that of the whole list.
         whole = self.masked(schema, b"[%s]" % given)

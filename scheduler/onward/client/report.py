@@ -52,30 +52,30 @@ class StepReport:
     """One step of a report."""
 
     def __init__(self, report: "Report[Any]", step: StepPlan) -> None:
-        self._report, self.plan = report, step
+        self._report, self._plan = report, step
         self.name = step.name
-        self.unit: Unit = report.snapshot.unit(step)
+        self._unit: Unit = report._snapshot.unit(step)
 
     @property
     def status(self) -> StepStatus:
         """Where the step stands."""
-        return self.unit.status
+        return self._unit.status
 
     @property
     def trusted(self) -> bool:
         """Whether it is a primary success whose inputs were all present and trusted."""
-        return self.unit.trusted
+        return self._unit.trusted
 
     @property
     def attempts(self) -> int:
         """How often its primary handler was called and charged, since the last replay."""
-        return self.unit.attempts
+        return self._unit.attempts
 
     @property
     def error(self) -> Failure | None:
         """Its latest failure, with the traceback; `None` after a success of its own."""
-        error = self.unit.error
-        if error is None or not error.id or self.plan.is_map:
+        error = self._unit.error
+        if error is None or not error.id or self._plan.is_map:
             return error
         logged = (attempt.error for attempt in self.history() if attempt.error and attempt.error.id == error.id)
         return replace(error, traceback=next(logged, error).traceback)
@@ -83,40 +83,40 @@ class StepReport:
     @property
     def has_value(self) -> bool:
         """Whether `value` can be read: its own, a draft or a default."""
-        return self.unit.has_value and not self.unit.gap if self.plan.is_map else self.unit.has_value
+        return self._unit.has_value and not self._unit.gap if self._plan.is_map else self._unit.has_value
 
     @property
     def value(self) -> Any:
         """The step's value; for a map, the list of its items' values. Raises `NoValueError` if there is none."""
         if not self.has_value:
-            hint = "; read .items() for those it has" if self.plan.is_map else ""
+            hint = "; read .items() for those it has" if self._plan.is_map else ""
             raise NoValueError(f"step {self.name} is {self.status} and has no value{hint}")
-        if self.plan.is_map:
+        if self._plan.is_map:
             return [item.value for item in self.items()]
-        return self._decode(self._report.snapshot.field(f"v:{self.name}"))
+        return self._decode(self._report._snapshot.field(f"v:{self.name}"))
 
     @property
     def counts(self) -> Tally:
         """A map's counts of items."""
-        return self._report.snapshot.state.tallies.get(self.name) or Tally()
+        return self._report._snapshot.state.tallies.get(self.name) or Tally()
 
     @property
     def children(self) -> list[str]:
         """The ids of the child runs that the step has started, for `app.run`."""
-        snapshot = self._report.snapshot
-        return runs.read_children(snapshot.ledger, snapshot.id, self.name) if self.plan.nested else []
+        snapshot = self._report._snapshot
+        return runs.read_children(snapshot.ledger, snapshot.id, self.name) if self._plan.nested else []
 
     def items(self, start: int = 0, stop: int | None = None) -> list[Outcome[Any]]:
         """The outcomes of a map's items, as they stand now."""
-        snapshot, indexes = self._report.snapshot, range(self.counts.total)[start:stop]
-        cut = (self.unit.error or LATE) if self.unit.closed else None
-        return list(item_outcomes(snapshot.ledger, snapshot.id, self.plan, indexes, self._decode, cut))
+        snapshot, indexes = self._report._snapshot, range(self.counts.total)[start:stop]
+        cut = (self._unit.error or LATE) if self._unit.closed else None
+        return list(item_outcomes(snapshot.ledger, snapshot.id, self._plan, indexes, self._decode, cut))
 
     def history(self, item: int | None = None) -> list[AttemptRecord]:
         """The step's or one item's attempts: the first 5 and the latest 15."""
-        snapshot, unit = self._report.snapshot, self.unit
+        snapshot, unit = self._report._snapshot, self._unit
         if item is not None:
-            unit = next(runs.read_items(snapshot.ledger, snapshot.id, self.plan, range(item, item + 1))).unit
+            unit = next(runs.read_items(snapshot.ledger, snapshot.id, self._plan, range(item, item + 1))).unit
         entries = runs.read_history(snapshot.ledger, snapshot.id, self.name, item) if unit.logged else []
         if unit.phase is Phase.RUNNING:
             entries.append(Entry(unit.logged, unit.role, unit.worker, unit.started, -1, "running"))
@@ -132,7 +132,7 @@ class StepReport:
                 None if entry.took < 0 else entry.took / 1000,
                 entry.decision,
                 entry.error,
-                {name: entry.read.get(name, 1) for name in self.plan.sources},
+                {name: entry.read.get(name, 1) for name in self._plan.sources},
             )
             for entry in entries
         ]
@@ -140,35 +140,35 @@ class StepReport:
     @property
     def waiting(self) -> str | None:
         """Why the step is held up, in words, if it is."""
-        unit, report = self.unit, self._report
+        unit, report = self._unit, self._report
         if unit.phase is Phase.LIMITED:
             return unit.reason or "waits for its limit"
         if unit.phase not in (Phase.READY, Phase.OPEN):
             return (unit.phase and unit.reason) or None
-        if (start := report.snapshot.head.start_at) > report.snapshot.now:
+        if (start := report._snapshot.head.start_at) > report._snapshot.now:
             return f"starts at {moment(start):%Y-%m-%d %H:%M:%S} UTC"
-        policy = report.host.follow_policy()
-        queue = policy.applied_to(report.snapshot.plan).by_name[self.name].handlers[unit.role].queue
+        policy = report._host.follow_policy()
+        queue = policy.applied_to(report._snapshot.plan).by_name[self.name].handlers[unit.role].queue
         for scope in (f"queue:{queue}", f"flow:{report.flow}", f"step:{report.flow}.{self.name}"):
             if scope in policy.config.paused:
                 return f"the {scope.replace(':', ' ')} is paused"
-        if not any(queue in worker.queues for worker in report.workers):
+        if not any(queue in worker.queues for worker in report._workers):
             return f"no worker serves the queue {queue}"
         return unit.reason or None
 
     @property
     def _decode(self) -> Callable[[bytes], Any]:
         """By the step's type if this process has code that can read the value; else as plain JSON."""
-        graph = self._report.host.catalog.graphs.get(self._report.flow)
+        graph = self._report._host.catalog.graphs.get(self._report.flow)
         node = graph and graph.nodes.get(self.name)
         try:
-            codec = node and RunCodec(node.codec, planned(self._report.snapshot.plan, self.name), lambda: True)
+            codec = node and RunCodec(node.codec, planned(self._report._snapshot.plan, self.name), lambda: True)
         except DefinitionError:
             codec = None
         return partial(_typed_or_plain, codec) if codec else parse
 
     def __repr__(self) -> str:
-        return f"StepReport({self.name}, {self.status}, attempts={self.attempts}, error={self.unit.error})"
+        return f"StepReport({self.name}, {self.status}, attempts={self.attempts}, error={self._unit.error})"
 
 
 def _typed_or_plain(codec: RunCodec, data: bytes) -> Any:
@@ -182,7 +182,7 @@ def _typed_or_plain(codec: RunCodec, data: bytes) -> Any:
 
 class _Steps(Mapping[str, StepReport]):
     def __init__(self, report: "Report[Any]") -> None:
-        self._report, self._plans = report, report.snapshot.plan.by_name
+        self._report, self._plans = report, report._snapshot.plan.by_name
 
     def __getitem__(self, name: str) -> StepReport:
         return StepReport(self._report, self._plans[name])
@@ -198,24 +198,24 @@ class Report(Generic[T_co]):
     """A run at one moment. Large values, items and histories are fetched when they are read."""
 
     def __init__(self, host: Host, snapshot: runs.Snapshot) -> None:
-        self.host, self.snapshot = host, snapshot
+        self._host, self._snapshot = host, snapshot
         self.run_id = snapshot.id
         self.status: RunStatus = snapshot.head.status
 
     @property
     def flow(self) -> str:
         """The name of the flow or job."""
-        return self.snapshot.plan.name
+        return self._snapshot.plan.name
 
     @property
     def ended(self) -> bool:
         """Whether the main path has ended."""
-        return self.snapshot.head.ended
+        return self._snapshot.head.ended
 
     @property
     def settled(self) -> bool:
         """Whether its compensators and undos have ended too."""
-        return self.snapshot.head.settled
+        return self._snapshot.head.settled
 
     @property
     def steps(self) -> Mapping[str, StepReport]:
@@ -224,9 +224,9 @@ class Report(Generic[T_co]):
 
     @property
     def _result(self) -> StepReport | None:
-        if not self.snapshot.head.ended or self.status in _WITHOUT_RESULT:
+        if not self._snapshot.head.ended or self.status in _WITHOUT_RESULT:
             return None
-        plan = self.snapshot.plan
+        plan = self._snapshot.plan
         return StepReport(self, plan.by_name[plan.result])
 
     @property
@@ -239,7 +239,7 @@ class Report(Generic[T_co]):
         """The result. Raises `NoValueError`, with the reason, if there is none."""
         result = self._result
         if result is None or not result.has_value:
-            units = self.snapshot.state.units
+            units = self._snapshot.state.units
             causes = [f"{name} ({units[name].error})" if name in units else name for name in self.blockers]
             raise NoValueError(
                 f"run {self.run_id} is {self.status} and has no value{': ' * bool(causes)}{', '.join(causes)}"
@@ -254,34 +254,48 @@ class Report(Generic[T_co]):
     @property
     def earlier_inputs(self) -> list[Any]:
         """The inputs that replays have replaced, oldest first, as plain data with their secrets masked."""
-        numbers, schema = range(1, self.snapshot.head.earlier_inputs + 1), self.snapshot.plan.schemas[""]
-        return [mask(schema, self.snapshot.field(earlier_input_field(number))) for number in numbers]
+        numbers, schema = range(1, self._snapshot.head.earlier_inputs + 1), self._snapshot.plan.schemas[""]
+        return [mask(schema, self._snapshot.field(earlier_input_field(number))) for number in numbers]
 
     @property
     def gaps(self) -> list[str]:
         """The steps that were skipped, blocked or late, lost items, or left a draft unrepaired."""
-        return gate.gaps(self.snapshot.state)
+        return gate.gaps(self._snapshot.state)
 
     @property
     def faults(self) -> list[str]:
         """The gaps that come from a fault, as opposed to a source that had no answer."""
-        units = self.snapshot.state.units
+        units = self._snapshot.state.units
         return [name for name in self.gaps if not (error := units[name].error) or error.kind is not Kind.GAP]
 
     @property
     def blockers(self) -> list[str]:
         """What fails the run: step names, and "conflict:CLAIM" for a conflict that nobody settled."""
-        return gate.blockers(self.snapshot.state)
+        return gate.blockers(self._snapshot.state)
 
     @property
     def conflicts(self) -> list[Conflict]:
         """The conflicts that are open, or were kept."""
-        return conflicts_in(self.snapshot.state) if self.snapshot.head.has_questions else []
+        return conflicts_in(self._snapshot.state) if self._snapshot.head.has_questions else []
 
     @cached_property
-    def workers(self) -> list[WorkerInfo]:
-        """The app's live workers."""
-        return fleet.live_workers(self.snapshot.ledger)
+    def _workers(self) -> list[WorkerInfo]:
+        return fleet.live_workers(self._snapshot.ledger)
 
     def __repr__(self) -> str:
         return f"Report({self.flow} {self.run_id}, {self.status}, gaps={self.gaps}, blockers={self.blockers})"
+
+
+def snapshot_of(report: Report[Any]) -> runs.Snapshot:
+    """The stored run behind a report. Like the next two, it is for Onward's own tools, and no part of the API."""
+    return report._snapshot
+
+
+def unit_of(step: StepReport) -> Unit:
+    """The step's stored state."""
+    return step._unit
+
+
+def plan_of(step: StepReport) -> StepPlan:
+    """The step as its run's plan has it."""
+    return step._plan

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from onward.client.report import Report, moment
+from onward.client.report import Report, moment, plan_of, snapshot_of
 from onward.coordinator import interventions, ladder
 from onward.coordinator.decision import Decision
 from onward.drills.plans import drill_plan, why_not_drilled
@@ -161,8 +161,8 @@ class Drills:
         return self._judge(pending, run.report())
 
     def _judge(self, pending: Pending, report: Report[object]) -> DrillResult:
-        drill, head = pending.drill, report.snapshot.head
-        took = ((head.updated if report.ended else report.snapshot.now) - head.created) / 1000
+        drill, head = pending.drill, snapshot_of(report).head
+        took = ((head.updated if report.ended else snapshot_of(report).now) - head.created) / 1000
         if report.ended and not head.cancelled:
             return self._record(replace(drill, seconds=took), _fault_in(report, drill.step))
         why = [step.waiting for step in report.steps.values() if step.waiting]
@@ -179,7 +179,7 @@ class Drills:
 
 
 def _time_left(pending: Pending, report: Report[object]) -> float:
-    return pending.timeout - (report.snapshot.now - report.snapshot.head.created) / 1000
+    return pending.timeout - (snapshot_of(report).now - snapshot_of(report).head.created) / 1000
 
 
 def _fault_in(report: Report[object], name: str) -> str:
@@ -192,6 +192,6 @@ def _fault_in(report: Report[object], name: str) -> str:
             return f"it was not reached, since {earlier} failed: {report.steps[earlier].error}"
     if step.status is StepStatus.NOT_TAKEN:
         return "the step is not taken on this input"
-    if step.plan.is_map and step.status is StepStatus.SUCCESS:
+    if plan_of(step).is_map and step.status is StepStatus.SUCCESS:
         return "the map has no items on this input"
     return str(step.error or "its inputs were not there")

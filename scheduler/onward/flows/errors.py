@@ -25,6 +25,8 @@ class OnwardError(Exception):
 class DefinitionError(OnwardError, ValueError):
     """An app, flow or step is declared in a way that cannot work."""
 
+    is_in_graph = False  # it was found as a flow's graph was checked, and not in the arguments of a call
+
 
 class ConfigError(OnwardError, ValueError):
     """A setting is missing or wrong, or the server is not fit to hold the ledger."""

@@ -79,7 +79,11 @@ class Graph:
     def compile(self) -> Plan:
         """Check the graph and turn it into data, once."""
         if self.compiled is None:
-            self.compiled = compile_plan(self)
+            try:
+                self.compiled = compile_plan(self)
+            except DefinitionError as error:
+                error.is_in_graph = True
+                raise
         return self.compiled
 
     @cached_property

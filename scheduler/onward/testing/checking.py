@@ -10,7 +10,7 @@ from os import PathLike
 from typing import Any, cast
 
 from onward.client.app import App
-from onward.client.report import AttemptRecord, Report, StepReport
+from onward.client.report import AttemptRecord, Report, StepReport, plan_of, snapshot_of
 from onward.flows.errors import NOTHING, InputError, NotFoundError, StepError, StepTimeout
 from onward.flows.flow import Graph
 from onward.flows.names import nearest
@@ -77,25 +77,25 @@ def check(
         for step in healthy.steps.values():
             for fault in _faults_of(step):
                 report, problems = run(fault)
-                if fault.hangs and not report.settled and _has_no_limit(step.plan):
+                if fault.hangs and not report.settled and _has_no_limit(plan_of(step)):
                     continue  # nothing was declared that would end the wait, so there is no such case
                 cases.append(_case(graph, fault, report, [problem for problem in problems if problem not in known]))
     return Matrix(graph.name, cases, list(stand_ins.used))
 
 
 def _faults_of(step: StepReport) -> Iterator[_Fault]:
-    name, fallbacks = step.name, step.plan.fallbacks
-    if step.plan.is_signal:
-        if step.plan.handlers[RUN].timeout:
+    name, fallbacks = step.name, plan_of(step).fallbacks
+    if plan_of(step).is_signal:
+        if plan_of(step).handlers[RUN].timeout:
             yield _Fault(name, "times out", hangs=True)
     else:
         yield _Fault(name, "fails", (RUN,))
         yield _Fault(name, "times out", (RUN,), hangs=True)
-        if step.plan.is_map and (first := step.items(0, 1)):
+        if plan_of(step).is_map and (first := step.items(0, 1)):
             yield _Fault(name, "loses one item", (RUN, *fallbacks), item=first[0].key)
     for count, role in enumerate(fallbacks, 1):
-        roles = fallbacks[:count] if step.plan.is_signal else (RUN, *fallbacks[:count])
-        yield _Fault(name, f"fails, {step.plan.handlers[role].name} too", roles)
+        roles = fallbacks[:count] if plan_of(step).is_signal else (RUN, *fallbacks[:count])
+        yield _Fault(name, f"fails, {plan_of(step).handlers[role].name} too", roles)
 
 
 def _has_no_limit(step: StepPlan) -> bool:
@@ -114,7 +114,7 @@ def _run_to_the_end(app: App, graph: Graph, data: bytes, stand_ins: StandIns, fa
 
     def deliver_signals(run_id: str) -> Report[Any]:
         report = app.run(run_id).report()
-        for step in report.snapshot.plan.steps:
+        for step in snapshot_of(report).plan.steps:
             if step.is_signal and (run_id, step.name) not in signalled:
                 signalled.add((run_id, step.name))
                 node = app.host.catalog.graphs[report.flow].nodes[step.name]
@@ -136,10 +136,10 @@ def _problems_in(report: Report[Any]) -> Iterator[str]:
             # Only what a handler raised has a traceback.
             if not attempt.error or not attempt.error.traceback or attempt.error.type in deliberate:
                 continue
-            who = step.name if attempt.role == RUN else _handler_name(step.plan, attempt.role)
+            who = step.name if attempt.role == RUN else _handler_name(plan_of(step), attempt.role)
             if attempt.error.type == InputError.__name__ and attempt.error.message.startswith("the value of "):
                 yield f"{who} fails its schema: {attempt.error.message}"
-            elif _reads_a_gap(report, step.plan):
+            elif _reads_a_gap(report, plan_of(step)):
                 yield f"{who} crashes on a gap: {attempt.error}"
             else:
                 yield f"{who} raises {attempt.error}"
@@ -147,7 +147,7 @@ def _problems_in(report: Report[Any]) -> Iterator[str]:
 
 def _attempts_of(step: StepReport) -> Iterator[AttemptRecord]:
     yield from step.history()
-    for index, item in enumerate(step.items() if step.plan.is_map else ()):
+    for index, item in enumerate(step.items() if plan_of(step).is_map else ()):
         if item.status is not StepStatus.SUCCESS:
             yield from step.history(index)
 
@@ -171,7 +171,9 @@ def _case(graph: Graph, fault: _Fault, report: Report[Any], problems: list[str])
     result = None
     if report.has_value:
         codec = graph.nodes[graph.plan.result].codec
-        result = json.dumps(mask(codec.schema(), report.snapshot.field(f"v:{graph.plan.result}")), ensure_ascii=False)
+        result = json.dumps(
+            mask(codec.schema(), snapshot_of(report).field(f"v:{graph.plan.result}")), ensure_ascii=False
+        )
     return Case(fault.step, fault.words, report.status, result, report.gaps, blocked, report.blockers, problems)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from onward import conflicts
 from onward.client import operating
 from onward.client.operating import ReplayWish
-from onward.client.report import Report
+from onward.client.report import Report, plan_of, snapshot_of, unit_of
 from onward.flows.errors import NOTHING, InputError, ReplayError
 from onward.flows.plan import RECONCILE
 from onward.web.page import Page
@@ -59,7 +59,7 @@ class Replay(Page):
     def _replay(self, run_id: str) -> bool:
         report = self.app.run(run_id).report()
         self._apply(run_id, self._wish(self._questions(report)))
-        return self.app.run(run_id).report().snapshot.head.replays > report.snapshot.head.replays
+        return snapshot_of(self.app.run(run_id).report()).head.replays > snapshot_of(report).head.replays
 
     def _preview(self, run_id: str) -> dict[str, Any]:
         report = self.app.run(run_id).report()
@@ -70,7 +70,8 @@ class Replay(Page):
             steps = self._apply(run_id, replace(wish, resolve={**unanswered, **wish.resolve}, dry_run=True))
         except (InputError, ReplayError) as error:
             problem = str(error)
-        return {"report": report, "questions": questions, "steps": steps, "problem": problem}
+        schemas = snapshot_of(report).plan.schemas
+        return {"report": report, "schemas": schemas, "questions": questions, "steps": steps, "problem": problem}
 
     def _apply(self, run_id: str, wish: ReplayWish) -> list[str]:
         self.app.host.follow_policy()
@@ -89,13 +90,13 @@ class Replay(Page):
     def _questions(self, report: Report[Any]) -> list[Question]:
         questions = []
         for step in report.steps.values():
-            if not step.unit.unsure:
+            if not unit_of(step).unsure:
                 continue
             names = [step.name]
-            if step.plan.is_map:
+            if plan_of(step).is_map:
                 page = self.app.runs.items(report, step.name, failed=True, limit=MAX_QUESTIONS)
                 items = [f"{step.name}[{item.index}]" for item in page.items if item.uncertain]
                 names = items if len(items) == step.counts.unsure else names
-            optional = RECONCILE in step.plan.handlers or step.plan.idempotent
-            questions += [Question(name, step.plan.type, optional) for name in names]
+            optional = RECONCILE in plan_of(step).handlers or plan_of(step).idempotent
+            questions += [Question(name, plan_of(step).type, optional) for name in names]
         return questions

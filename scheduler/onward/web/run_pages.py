@@ -6,6 +6,7 @@ from typing import Any
 
 from onward.agents import rounds_of
 from onward.client.describing import scrubbed
+from onward.client.report import snapshot_of
 from onward.flows.errors import NotFoundError
 from onward.ledger.records import to_json
 from onward.web import graph
@@ -54,7 +55,7 @@ class RunPage(Page):
 
     def _read(self, run_id: str) -> dict[str, Any]:
         report = self.app.run(run_id).report()
-        run, plan = self.app.runs.detail(report), report.snapshot.plan
+        run, plan = self.app.runs.detail(report), snapshot_of(report).plan
         views = {step.name: step for step in run.steps}
         focus = next((name for name in (self.text("step"), *run.blockers, *run.gaps) if name in views), None)
         first = list(views).index(focus) // graph.MAX_STEPS * graph.MAX_STEPS if focus else 0
