@@ -94,20 +94,14 @@ class Audit:
                 self.breaches["no traceback in a log"].append(f"{worker.log_path.name}: {log[start : start + 3000]}")
 
     def check_keys(self, cluster: Cluster) -> None:
-        """Discard the letters, let retention pass, and see that only submit keys, which expire, are left."""
+        """Discard the letters, let retention pass, and see that nothing of any run is left."""
         for letter in app.dead_letters.ids():
             app.dead_letters.discard(letter)
-        client, expiry = cluster.redis, f"{app.name}:expiry"
-        client.zunionstore(expiry, {expiry: 0})
-        _wait_for_zero(lambda: client.zcard(expiry))
+        _wait_for_zero(cluster.let_retention_pass)
         try:
             cluster.assert_no_leaks()
         except AssertionError as error:
             self.breaches["no key is left"].append(str(error))
-        keyspace = client.info("keyspace").get("db0", {})
-        lasting = [key for key in client.scan_iter(count=5000) if not key.startswith(b"chaos:key:")]
-        if keyspace["keys"] - keyspace["expires"] > len(lasting):
-            self.breaches["no key is left"].append("a submit key has no expiry")
 
 
 def _changed_values(report: Report[Any], records: list[Record]) -> Iterator[str]:

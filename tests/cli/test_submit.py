@@ -168,7 +168,7 @@ def test_a_wait_that_timed_out_is_taken_up_again_with_the_same_runs(onward):
 def test_a_line_whose_run_was_deleted_is_not_run_again(onward, shop):
     args = ("submit", "halve", "-", "--lines", "--key", "old", "--wait")
     run = onward(*args, stdin="2").out.split()[0]
-    shop.redis.zadd("shop:expiry", {run: 0})
+    shop.redis.zadd("shop:expiry:completed", {run: 0})
     until(lambda: not shop.redis.exists(f"shop:run:{run}"))
     assert onward(*args, stdin="2").out == f"{run} DELETED\n"
 

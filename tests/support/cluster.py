@@ -24,8 +24,8 @@ ROOT = Path(__file__).parents[2]
 LASTING = re.compile(
     r"config(:history)?|plans(:lua)?|flows|stats|workers|leases|returned|stops|breakers|drills|schedules.*|wirings"
 )
-# What goes away by itself: submit keys after 30 days, and the rest with its worker or within seconds.
-PASSING = re.compile(r"key:.*|sessions?:.*|limits|limit:[^ ]*(?<!:waiting)")
+# What goes away by itself, with its worker or within seconds.
+PASSING = re.compile(r"sessions?:.*|limits|limit:[^ ]*(?<!:waiting)")
 
 
 def is_running(pid):
@@ -148,14 +148,19 @@ class Cluster:
         keys = (key.decode().removeprefix(prefix) for key in self.redis.scan_iter(f"{prefix}*", count=1000))
         return sorted(key for key in keys if not LASTING.fullmatch(key) and not PASSING.fullmatch(key))
 
+    def let_retention_pass(self):
+        """Make every ended run and its submit key due for deletion. Gives how many are not deleted yet."""
+        indexes = [f"{self.app.name}:expiry:{kind}" for kind in ("completed", "other", "keys")]
+        with self.redis as client:
+            return sum(client.zunionstore(index, {index: 0}) for index in indexes)
+
     def assert_no_leaks(self):
         """Discard every dead letter, let retention pass, and see that nothing of any run is left."""
-        client, expiry = self.redis, f"{self.app.name}:expiry"
 
         def is_clean():
             for letter in self.app.dead_letters.list():
                 self.app.dead_letters.discard(letter.id)
-            client.zunionstore(expiry, {expiry: 0})
+            self.let_retention_pass()
             return not self.leaked_keys()
 
         with contextlib.suppress(AssertionError):

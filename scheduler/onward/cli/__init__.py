@@ -15,7 +15,7 @@ _SECTIONS = {
     },
     "Runs": {
         "submit": ("submit", "Submit JSON, or a run for each line of JSON Lines."),
-        "runs": ("runs", "List, show, cancel, replay and signal runs."),
+        "runs": ("runs", "List, show, cancel, replay, signal and purge runs."),
         "dlq": ("dlq", "List, show, replay and discard dead letters."),
     },
     "Look": {

@@ -1,4 +1,4 @@
-"""Choosing dead letters: by their ids, by filters, or all. A slip must not read as "there are none"."""
+"""Choosing runs and dead letters: by their ids, by filters, or all. A slip must not read as "there are none"."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -12,9 +12,24 @@ from onward.client.dead_letters import LetterFilter
 from onward.client.report import snapshot_of
 from onward.flows.errors import NotFoundError
 from onward.flows.names import nearest
+from onward.flows.statuses import RunStatus
 
+flow_option = click.option("--flow", help="Only this flow or job.")
+_RUN_FILTERS = (
+    flow_option,
+    click.option(
+        "--status",
+        type=click.Choice([status.lower() for status in RunStatus], case_sensitive=False),
+        multiple=True,
+        metavar="STATUS",
+        help="Only this status, as in failed. May be repeated.",
+    ),
+    click.option("--key", help="Only the run with this submit key."),
+    since_option,
+    until_option,
+)
 _FILTERS = (
-    click.option("--flow", help="Only this flow or job."),
+    flow_option,
     click.option("--step", metavar="[FLOW.]STEP", help="Only this step."),
     click.option("--error", metavar="TYPE", help="Only this type of exception, or this kind of failure."),
     click.option("--group", metavar="ID", help="Only this group of `dlq list --groups`."),
@@ -23,6 +38,11 @@ _FILTERS = (
 )
 ids_argument = click.argument("ids", nargs=-1, metavar="[ID]...")
 all_option = click.option("--all", "everything", is_flag=True, help="Every dead letter.")
+
+
+def run_filters(command: Callable[..., None]) -> Callable[..., None]:
+    """The options that choose runs."""
+    return functools.reduce(lambda decorated, option: option(decorated), reversed(_RUN_FILTERS), command)
 
 
 def filter_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -10,9 +10,11 @@ import click
 from rich.console import RenderableType
 
 from onward.cli import inputs, output, run_view
+from onward.cli.choosing import flow_option, run_filters
 from onward.cli.exits import Exit, code_of_runs, note
 from onward.cli.loading import pass_app
 from onward.cli.output import json_option, limit_option
+from onward.cli.purge import purge
 from onward.cli.replaying import replay_options
 from onward.cli.times import since_option, until_option
 from onward.cli.waiting import Waiter, timeout_option, wait_option
@@ -24,31 +26,21 @@ from onward.client.report import snapshot_of
 from onward.client.views import RunDetail, RunSummary, StepView
 from onward.flows.errors import NotFoundError
 from onward.flows.names import nearest
-from onward.flows.statuses import RunStatus
 
 _PAGE = 1000
 _WATCH_INTERVAL = 0.5
 
-_flow_option = click.option("--flow", help="Only this flow or job.")
-
 
 @click.group()
 def runs() -> None:
-    """List, show, cancel, replay and signal runs."""
+    """List, show, cancel, replay, signal and purge runs."""
+
+
+runs.add_command(purge)
 
 
 @runs.command("list")
-@_flow_option
-@click.option(
-    "--status",
-    type=click.Choice([status.lower() for status in RunStatus], case_sensitive=False),
-    multiple=True,
-    metavar="STATUS",
-    help="Only this status, as in failed. May be repeated.",
-)
-@click.option("--key", help="Only the run with this submit key.")
-@since_option
-@until_option
+@run_filters
 @limit_option
 @json_option
 @pass_app
@@ -67,7 +59,7 @@ def list_(app: App, status: tuple[str, ...], limit: int, as_json: bool, **wanted
 
 
 @runs.command()
-@_flow_option
+@flow_option
 @since_option
 @until_option
 @json_option

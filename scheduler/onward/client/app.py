@@ -272,7 +272,9 @@ class App:
         for graph in graphs.values():
             ledger.register(graph.plan, "current")
         letter_job = graphs[LETTER_JOB].plan.digest if LETTER_JOB in graphs else None
-        config.write_worker_settings(ledger, settings.keep_completed, settings.keep_other, letter_job)
+        config.write_worker_settings(
+            ledger, settings.keep_completed, settings.keep_other, settings.keep_keys, letter_job
+        )
         self.host.follow_policy()
 
 

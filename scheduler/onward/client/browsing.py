@@ -2,7 +2,7 @@
 
 import builtins
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,8 @@ from onward.flows.errors import InputError, NotFoundError, NoValueError
 from onward.flows.names import nearest
 from onward.flows.plan import COMPENSATE, UNDO
 from onward.flows.statuses import RunStatus, StepStatus
-from onward.ledger import browsing
+from onward.ledger import browsing, fleet
+from onward.ledger.purging import Purged, purge_index, purge_runs
 from onward.ledger.submission import run_for_key
 
 if TYPE_CHECKING:
@@ -65,6 +66,39 @@ class Runs:
         for (_, status), count in browsing.count_runs(self._app.host.ledger, self._flows(flow), *span).items():
             counts[status] += count
         return counts
+
+    def purge(
+        self,
+        flow: str | None = None,
+        status: str | Iterable[str] | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        key: str | None = None,
+        *,
+        dry_run: bool = False,
+        on_progress: Callable[[Purged], object] | None = None,
+    ) -> Purged:
+        """Delete the runs that `list` would give, but none that is unsettled or has an open dead letter.
+
+        A child goes after its parent. Submit keys stay, so that a repeated submit does not run again.
+        """
+        if status is not None and not isinstance(status, str) and not (status := [*status]):
+            raise InputError("the list of statuses is empty; give None to purge runs of every status")
+        ledger, wanted, (first, last) = self._app.host.ledger, _statuses(status), span_of(since, until)
+        last = min(last, fleet.server_time(ledger))
+        if key is None:
+            counts = browsing.count_runs(ledger, self._flows(flow), first, last)
+            indexes = (index for index in counts if index[1] in wanted)
+            parts = (part for index in indexes for part in purge_index(ledger, index, first, last, dry_run))
+        else:
+            keyed = (run for run in self._keyed(flow, key, (first, last)) if run.status in wanted)
+            parts = (purge_runs(ledger, (run.flow, run.status), last, [run.id], dry_run) for run in keyed)
+        done = Purged()
+        for part in parts:
+            done += part
+            if on_progress:
+                on_progress(done)
+        return done
 
     def flows(self) -> builtins.list[str]:
         """The names of the flows that may have runs."""

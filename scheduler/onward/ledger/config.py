@@ -54,9 +54,12 @@ def write_config(ledger: Ledger, config: Config, change: Mapping[str, Any], resu
     return _configure(ledger, config.revision, errands, confirmed=True)
 
 
-def write_worker_settings(ledger: Ledger, keep_completed: float, keep_other: float, letter_job: str | None) -> None:
+def write_worker_settings(
+    ledger: Ledger, keep_completed: float, keep_other: float, keep_keys: float, letter_job: str | None
+) -> None:
     """Store the retention, and the digest of the job that hears of new dead letters."""
     wanted = {"keep_completed": str(int(keep_completed * 1000)), "keep_other": str(int(keep_other * 1000))}
+    wanted["keep_keys"] = str(int(keep_keys * 1000))
     if letter_job:
         wanted["letter_job"] = letter_job
     _configure(ledger, "*", {"set": wanted, "unset": [] if letter_job else ["letter_job"]})

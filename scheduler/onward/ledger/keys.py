@@ -15,7 +15,9 @@ class Key(StrEnum):
     RUN = "run:"
     RUN_INDEX = "runs:"
     SUBMIT_KEY = "key:"
-    EXPIRY = "expiry"
+    EXPIRY_COMPLETED = "expiry:completed"
+    EXPIRY_OTHER = "expiry:other"
+    EXPIRY_KEYS = "expiry:keys"
     TIMERS = "due"
 
     READY_LISTS = "ready"

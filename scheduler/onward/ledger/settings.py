@@ -41,6 +41,7 @@ class Settings(BaseSettings):
     drain: float = Field(default=25, ge=0, allow_inf_nan=False)
     keep_completed: float = Field(default=86400, ge=0, allow_inf_nan=False)
     keep_other: float = Field(default=7 * 86400, ge=0, allow_inf_nan=False)
+    keep_keys: float = Field(default=30 * 86400, ge=0, allow_inf_nan=False)
     stranded_after: float = Field(default=3600, gt=0, allow_inf_nan=False)
 
 

@@ -50,7 +50,7 @@ def isolated(app: App, policy_file: Path | None) -> Iterator[None]:
     """Give the app an empty ledger on virtual time, and afterwards all that it had before."""
     url = _server_url(os.getpid())
     private = Host(app.host.catalog, url)
-    changed = {"redis_url": SecretStr(url), "keep_completed": MAX_SECONDS, "keep_other": MAX_SECONDS}
+    changed = {"redis_url": SecretStr(url), **dict.fromkeys(("keep_completed", "keep_other", "keep_keys"), MAX_SECONDS)}
     private.settings = read_settings().model_copy(
         update=changed | ({"policy_file": policy_file} if policy_file else {})
     )

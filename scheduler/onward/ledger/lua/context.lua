@@ -9,7 +9,7 @@ local apps, app_count = {}, 0
 
 function context.read_config(any_format)
   local stored = redis.call('HMGET', context.prefix .. Key.CONFIG, 'format', 'revision', 'overrides', 'paused',
-    'keep_completed', 'keep_other', 'letter_job')
+    'keep_completed', 'keep_other', 'letter_job', 'keep_keys')
   local is_ours = not stored[1] or tonumber(stored[1]) == Const.FORMAT
   if not (is_ours or any_format) then error({err = Reply.WRONG_FORMAT .. ' ' .. stored[1]}) end
   local paused = stored[4] and cjson.decode(stored[4])
@@ -21,6 +21,7 @@ function context.read_config(any_format)
     keep_completed = tonumber(stored[5]) or Const.DAY_MS,
     keep_other = tonumber(stored[6]) or 7 * Const.DAY_MS,
     letter_job = stored[7],
+    keep_keys = tonumber(stored[8]) or 30 * Const.DAY_MS,
   }
   context.app.config = is_ours and context.config or nil
 end

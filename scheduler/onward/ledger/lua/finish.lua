@@ -2,7 +2,6 @@
 -- everything is written.
 local children = require('children')
 local context = require('context')
-local creating = require('creating')
 local limits = require('limits')
 local lists = require('lists')
 local queues = require('queues')
@@ -13,7 +12,6 @@ local timers = require('timers')
 local writes = require('writes')
 
 local finish = {}
-local KEEP_SUBMIT_KEY_MS = 30 * Const.DAY_MS
 local CALLER_DECIDES_MS = 1000  -- a worker decides at once, and the sweep steps in only if it died
 
 local function note_settlement(run)
@@ -21,11 +19,9 @@ local function note_settlement(run)
   if head.settled then
     if head.start_at then timers.cancel('start|' .. run.id) end
     if head.deadline or plan.deadlines then timers.cancel('decide|' .. run.id) end
-    if head.key then writes.command('PEXPIRE', creating.submit_key(plan, head.key), KEEP_SUBMIT_KEY_MS) end
     if not plan.unlisted then stats.count('runs|' .. plan.name .. '|' .. head.status, 1) end
-  elseif head.key then
-    writes.command('PERSIST', creating.submit_key(plan, head.key))
   end
+  if head.key then retention.update_key(run) end
 end
 
 local function store_head(run, caller_decides)

@@ -1,5 +1,8 @@
--- Deleting runs that have ended.
+-- Deleting runs that have ended, and their submit keys.
+--
+-- An expiry index holds the time of each end and not of each deletion, so a new retention applies to all at once.
 local context = require('context')
+local creating = require('creating')
 local maps = require('maps')
 local runs = require('runs')
 local timers = require('timers')
@@ -7,17 +10,30 @@ local units = require('units')
 local writes = require('writes')
 
 local retention = {}
+local AT_ONCE = 0  -- in place of the time of an end
+
+local function index_for(status)
+  local completed = string.sub(status, 1, #RunStatus.COMPLETED) == RunStatus.COMPLETED
+  return writes.sorted_set(context.prefix .. (completed and Key.EXPIRY_COMPLETED or Key.EXPIRY_OTHER))
+end
 
 -- A run is kept while it has a dead letter, and a child for as long as its parent.
 function retention.update(run)
   local head = run.head
-  local expiring = head.settled and not head.letters and not head.parent
-  if expiring and not run.was_expiring then
-    local completed = string.sub(head.status, 1, #RunStatus.COMPLETED) == RunStatus.COMPLETED
-    local keep = run.orphaned and 0 or completed and context.config.keep_completed or context.config.keep_other
-    writes.sorted_set(context.prefix .. Key.EXPIRY)[run.id] = context.now + keep
-  elseif run.was_expiring and not expiring then
-    writes.sorted_set(context.prefix .. Key.EXPIRY)[run.id] = false
+  local old = run.was_expiring and index_for(run.was_status)
+  local new = head.settled and not head.letters and not head.parent and index_for(head.status)
+  if old == new then return end
+  if old then old[run.id] = false end
+  if new then new[run.id] = run.orphaned and AT_ONCE or context.now end
+end
+
+-- A run that has settled, or has ceased to be settled. Its key may have expired, and belong to another run by now.
+function retention.update_key(run)
+  local head = run.head
+  local stored = redis.call('GET', creating.submit_key(run.plan, head.key))
+  if stored and string.sub(stored, 1, #run.id + 1) == run.id .. ' ' then
+    local index = writes.sorted_set(context.prefix .. Key.EXPIRY_KEYS)
+    index[run.plan.name .. ':' .. head.key] = head.settled and context.now or false
   end
 end
 
@@ -31,11 +47,27 @@ function retention.expire(id)
   local run = runs.load(id)
   if not run or not run.was_expiring or run.changed then return end
   for _, name in ipairs(run.plan.steps_with_keys) do retention.drop_step(run, run.plan.steps[name]) end
-  runs.index(run.plan, run.head.status)[id] = false
+  runs.index(run.plan, run.head.status)[id], index_for(run.head.status)[id] = false, false
   local key = run.key
   writes.command('UNLINK', key, key .. RunKey.HISTORY, key .. RunKey.MEMOS, key .. RunKey.QUESTIONS,
     key .. RunKey.ANSWERS)
   context.runs[id] = false
+end
+
+local function expire_key(name)
+  writes.command('DEL', context.prefix .. Key.SUBMIT_KEY .. name)
+end
+
+-- Each index, with what deletes a member, and the latest end that is due.
+function retention.indexes()
+  local config, found = context.config, {}
+  local function add(key, keep, expire)
+    found[#found + 1] = {key = context.prefix .. key, expire = expire, due = math.max(context.now - keep, AT_ONCE)}
+  end
+  add(Key.EXPIRY_COMPLETED, config.keep_completed, retention.expire)
+  add(Key.EXPIRY_OTHER, config.keep_other, retention.expire)
+  add(Key.EXPIRY_KEYS, config.keep_keys, expire_key)
+  return found
 end
 
 return retention

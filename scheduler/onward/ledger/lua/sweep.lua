@@ -97,18 +97,19 @@ local function handle_members(key, handle, members)
 end
 
 -- If a batch fails, its members are handled one by one, so that one which keeps failing holds up no other.
-local function handle_due(key, handle, members, errors)
+-- `due` is the score that stands for the present.
+local function handle_due(key, handle, members, errors, due)
   if not members[1] or not protected(handle_members, key, handle, members) then return end
   for _, member in ipairs(members) do
     local problem = protected(handle_members, key, handle, {member})
     local is_locked = problem and string.find(problem, Reply.LOCKED, 1, true)
-    if problem then call('ZADD', key, context.now + (is_locked and AFTER_LOCK_MS or AFTER_ERROR_MS), member) end
+    if problem then call('ZADD', key, due + (is_locked and AFTER_LOCK_MS or AFTER_ERROR_MS), member) end
     if problem and not is_locked and #errors < 5 then errors[#errors + 1] = member .. ': ' .. problem end
   end
 end
 
-local function due_in(key)
-  return call('ZRANGE', key, '-inf', context.now, 'BYSCORE', 'LIMIT', 0, MOST_DUE)
+local function due_in(key, due)
+  return call('ZRANGE', key, '-inf', due or context.now, 'BYSCORE', 'LIMIT', 0, MOST_DUE)
 end
 
 -- Gives up to `room` runs that the caller must decide. They come up again if it never does.
@@ -126,9 +127,11 @@ function sweep.run(room, errors)
       decide[#decide + 1] = id
     end
   end
-  handle_due(key, fire, others, errors)
-  handle_due(prefix .. Key.LIMIT_REVIEWS, limits.load, due_in(prefix .. Key.LIMIT_REVIEWS), errors)
-  handle_due(prefix .. Key.EXPIRY, retention.expire, due_in(prefix .. Key.EXPIRY), errors)
+  handle_due(key, fire, others, errors, context.now)
+  handle_due(prefix .. Key.LIMIT_REVIEWS, limits.load, due_in(prefix .. Key.LIMIT_REVIEWS), errors, context.now)
+  for _, index in ipairs(retention.indexes()) do
+    handle_due(index.key, index.expire, due_in(index.key, index.due), errors, index.due)
+  end
   return decide
 end
 
@@ -162,9 +165,12 @@ end
 -- When something is next due, or nil.
 function sweep.next_time()
   local soonest = math.huge
-  for _, key in ipairs({Key.TIMERS, Key.LIMIT_REVIEWS, Key.EXPIRY}) do
-    soonest = math.min(soonest, tonumber(call('ZRANGE', context.prefix .. key, 0, 0, 'WITHSCORES')[2]) or soonest)
+  local function consider(key, due)
+    local first = tonumber(call('ZRANGE', key, 0, 0, 'WITHSCORES')[2])
+    if first then soonest = math.min(soonest, first - due + context.now) end
   end
+  for _, key in ipairs({Key.TIMERS, Key.LIMIT_REVIEWS}) do consider(context.prefix .. key, context.now) end
+  for _, index in ipairs(retention.indexes()) do consider(index.key, index.due) end
   return soonest < math.huge and soonest or nil
 end
 
