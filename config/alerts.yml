@@ -18,6 +18,28 @@ groups:
         annotations:
           summary: "Flower cannot read the Redis of {{ $labels.app }}"
 
+      - alert: OnwardRedisFilling
+        expr: min by (app) (onward_redis_full_in_seconds) < 6 * 3600
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "At this rate the Redis of {{ $labels.app }} is full in {{ $value | humanizeDuration }}"
+
+      - alert: OnwardRedisNearlyFull
+        expr: |
+          max by (app) (onward_redis_used_bytes / onward_redis_limit_bytes) > 0.9
+            or min by (app) (onward_redis_full_in_seconds) < 900
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The Redis of {{ $labels.app }} will soon refuse submits; purge runs, shorten retention or add memory"
+
+      - alert: OnwardRedisEvicted
+        expr: max by (app) (onward_redis_evicted) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The Redis of {{ $labels.app }} has evicted keys, so submits are refused; see `onward doctor`"
+
       - alert: OnwardQueueUnserved
         expr: max by (app, queue) (onward_queue_depth > 0 and onward_queue_processes == 0)
         for: 2m

@@ -5,10 +5,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from onward import App, NotFoundError
+from onward.client.releases import checked_release
 from onward.ledger import workers
 from onward.ledger.address import parse_url
 from onward.ledger.ledger import Ledger
 from onward.ledger.server import PrivateRedis, free_port
+from onward.runtime.releases import Announcer
 
 START = datetime(2027, 10, 30, 23, 0, 10, tzinfo=UTC)
 
@@ -41,8 +43,9 @@ class Site:
 
         for name, options in declared.items():
             app.schedule(name, run=report, **{"overlap": "allow"} | options)
-        app.announce()
-        app.schedules.deploy(app.schedules.compile())
+        announcer = Announcer(app.host, "worker", checked_release(app, app.schedules.compile()))
+        announcer.announce()
+        announcer.follow()
 
     def sweep(self, **span):
         """Let time pass with no worker, then have three sweep. Gives the number of runs that there are."""

@@ -6,8 +6,9 @@ import threading
 
 
 class Proxy:
-    def __init__(self, port):
-        self.upstream = port
+    def __init__(self, port, hidden=()):
+        """`hidden` are fields of INFO, which it garbles as if the server left them out."""
+        self.upstream, self._hidden = port, [f"\n{name}:".encode() for name in hidden]
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self.url = f"redis://127.0.0.1:{self.port}/0"
@@ -44,6 +45,8 @@ class Proxy:
     def _pump(self, source, sink, is_reply):
         with contextlib.suppress(OSError):
             while data := source.recv(65536):
+                for name in self._hidden:
+                    data = data.replace(name, name.replace(b"_", b"-"))
                 if source not in self._silenced and not (is_reply and self.swallow_replies):
                     sink.sendall(data)
         if source not in self._silenced:

@@ -22,7 +22,8 @@ ROOT = Path(__file__).parents[2]
 
 # What an app keeps however few runs it has.
 LASTING = re.compile(
-    r"config(:history)?|plans(:lua)?|flows|stats|workers|leases|returned|stops|breakers|drills|schedules.*|wirings"
+    r"config(:history)?|plans(:lua)?|flows|releases.*|stats|memory|canary:.*|workers|"
+    r"leases|returned|stops|breakers|drills|schedules.*|wirings"
 )
 # What goes away by itself, with its worker or within seconds.
 PASSING = re.compile(r"sessions?:.*|limits|limit:[^ ]*(?<!:waiting)")

@@ -18,6 +18,7 @@ from onward.celery_adapter.app import declare_queue
 from onward.celery_adapter.process import Assignment, MessageLoop, PoolProcess
 from onward.celery_adapter.reexec import Program
 from onward.ledger.messages import celery_queue
+from onward.ledger.releases import Release
 from onward.runtime import interpreter, marks
 from onward.runtime.host import Host
 from onward.runtime.leftovers import Leftovers
@@ -40,12 +41,19 @@ class Worker:
     """Ties Onward's parts to the moments in a Celery worker's life."""
 
     def __init__(
-        self, host: Host, celery: Celery, queues: Sequence[str] | None, processes: int, pool: str, quota: Quota | None
+        self,
+        host: Host,
+        celery: Celery,
+        release: Release,
+        queues: Sequence[str] | None,
+        processes: int,
+        pool: str,
+        quota: Quota | None,
     ) -> None:
         self.host, self.celery = host, celery
         name = f"{os.urandom(4).hex()}@{socket.gethostname()}"
         self.identity = WorkerIdentity(name, queues, threads=pool == "async")
-        self.main = MainProcess(host, self.identity, processes)
+        self.main = MainProcess(host, self.identity, processes, release)
         self.main.monitor.start_quarantine = self._start_quarantine
         celery.onward_heartbeat = self.main.heartbeat
         self._process = PoolProcess(host, celery, Assignment(self.identity, quota))

@@ -16,13 +16,17 @@ _LEVEL_STYLES = {"ok": "green", "warning": "yellow", "error": "bold red"}
 
 @click.command()
 @click.option("--strict", is_flag=True, help="Exit with 1 on a warning too.")
+@click.option("--resume-submits", is_flag=True, help="First take submits again, after Redis has evicted keys.")
 @json_option
-def doctor(strict: bool, as_json: bool) -> None:
+def doctor(strict: bool, resume_submits: bool, as_json: bool) -> None:
     """Look for trouble in Redis, the workers, the queues, the dead letters and the drills.
 
     Exits with 1 if it finds an error.
     """
-    findings = checks.diagnose(Target.given().app(whole=True))
+    app = Target.given().app(whole=True)
+    if resume_submits:
+        app.resume_submits()
+    findings = checks.diagnose(app)
     if as_json:
         output.print_json(findings)
     else:

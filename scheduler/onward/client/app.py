@@ -13,6 +13,7 @@ from onward.client.dead_letters import DeadLetter, DeadLetters
 from onward.client.guards import BreakerState, LimitState, breaker_states, limit_states
 from onward.client.operating import encode_input
 from onward.client.policy import LivePolicy
+from onward.client.releases import checked_release
 from onward.client.run import Run
 from onward.client.schedules import Schedules
 from onward.client.sending import Sender
@@ -29,8 +30,9 @@ from onward.flows.policy import FlowOptions, Retry, StepOptions
 from onward.flows.statuses import Kind
 from onward.flows.submitting import Key, Options, Priority
 from onward.flows.timetable import ScheduleOptions, declare
-from onward.ledger import config, fleet
+from onward.ledger import fleet
 from onward.runtime.host import Host
+from onward.runtime.releases import LETTER_JOB, announce_without_worker
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -46,8 +48,6 @@ Hook = TypeVar("Hook", bound=Callable[[], Any])
 Around = TypeVar("Around", bound=Callable[[Context], AbstractContextManager[Any]])
 Rule = TypeVar("Rule", bound=Callable[[BaseException], Kind | None])
 OnLetter = TypeVar("OnLetter", bound=Callable[[DeadLetter], Any])
-
-LETTER_JOB = "on_dead_letter"
 
 
 class App:
@@ -254,27 +254,21 @@ class App:
         self.host.ledger.upgrade_when_free()
         self.load()
         leftovers = Leftovers.find(self.host)
-        self.announce()
-        self.schedules.deploy(schedules)
+        release = checked_release(self, schedules)
         program = reimporting.program_for(self) if leftovers else None
         logs.install(self.celery)
         self.waiting.steps_may_wait = pool == "async"
-        worker = Worker(self.host, self.celery, queues, processes or os.cpu_count() or 1, pool, quota)
+        worker = Worker(self.host, self.celery, release, queues, processes or os.cpu_count() or 1, pool, quota)
         worker.main.heartbeat.chores += [self.schedules.tend, self.drills.collect]
         return worker.run(log_level, leftovers, program)
 
+    def resume_submits(self) -> None:
+        """Take submits again after Redis has evicted keys. Raises `ConfigError` if it says that it still may."""
+        fleet.check_server(self.host.ledger, resumes=True)
+
     def announce(self) -> None:
-        """Make this process's flows, policy file and retention the current ones, as a starting worker does."""
-        self.load()
-        ledger, settings, graphs = self.host.ledger, self.host.settings, self.host.catalog.graphs
-        fleet.check_server(ledger)
-        self.policy.deploy_file()
-        for graph in graphs.values():
-            ledger.register(graph.plan, "current")
-        letter_job = graphs[LETTER_JOB].plan.digest if LETTER_JOB in graphs else None
-        config.write_worker_settings(
-            ledger, settings.keep_completed, settings.keep_other, settings.keep_keys, letter_job
-        )
+        """Register this process's flows. If no worker is live, its policy file and retention take effect too."""
+        announce_without_worker(self.host, checked_release(self))
         self.host.follow_policy()
 
 

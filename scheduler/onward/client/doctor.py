@@ -1,13 +1,16 @@
 """Checks of a deployment. They use INFO and the app's own keys, so they work where CONFIG is disabled."""
 
+import math
 import socket
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import TYPE_CHECKING, Literal
 
 from onward.flows.errors import OnwardError
-from onward.ledger import fleet, queues
+from onward.ledger import evictions, fleet, queues, releases
 from onward.ledger.ledger import Ledger
+from onward.ledger.link import EVICTED
+from onward.ledger.memory import read_memory
 
 if TYPE_CHECKING:
     from onward.client.app import App
@@ -15,7 +18,9 @@ if TYPE_CHECKING:
 OLDEST_REDIS = 7
 MEMORY_WARNING = 0.8
 MEMORY_ERROR = 0.98
+FULL_WARNING = 86400
 NAMES_SHOWN = 5
+_ANNOUNCING = "which should announce them within a second; see its log"
 
 
 @dataclass(frozen=True)
@@ -43,13 +48,19 @@ def health(app: "App") -> Finding:
     host = socket.gethostname()
     try:
         workers = [worker for worker in fleet.live_workers(app.host.ledger) if worker.name.partition("@")[2] == host]
+        announced = releases.announced_workers(app.host.ledger)
+        eviction = _eviction(app.host.ledger, fleet.server_info(app.host.ledger))
     except OnwardError as error:
         return Finding("health", "error", str(error))
     if not workers:
         return Finding("health", "error", f"no worker of app {app.name} on {host} is renewing its lease")
     if stuck := [worker.name for worker in workers if not worker.consuming and not worker.draining]:
         return Finding("health", "error", f"{_some(stuck)} has stopped consuming; restart it")
+    if unknown := [worker.name for worker in workers if worker.name not in announced and not worker.draining]:
+        return Finding("health", "error", f"Redis lacks the flows and schedules of {_some(unknown)}, {_ANNOUNCING}")
     if consuming := [worker.name for worker in workers if not worker.draining]:
+        if eviction.level != "ok":  # no error, since a restart of the worker would not help
+            return Finding("health", "warning", f"{_some(consuming)} is consuming, but {eviction.message}")
         return Finding("health", "ok", f"{_some(consuming)} is consuming")
     return Finding("health", "warning", f"{_some([worker.name for worker in workers])} is draining")
 
@@ -59,11 +70,11 @@ def _checks(app: "App") -> Iterator[Finding]:
     info = fleet.server_info(ledger)
     yield _version(ledger, info)
     yield _persistence(info)
-    yield _eviction(info)
-    yield _memory(info)
+    yield _memory(ledger, info)
     if ledger.replicas.minimum or ledger.address.master or int(info.get("connected_slaves", 0)):
         yield _replicas(ledger)
     fleet.check_access(ledger)
+    yield _eviction(ledger, info)
     yield from _workers_and_queues(app)
     yield _dead_letters(app)
     yield _drills(app)
@@ -95,22 +106,34 @@ def _persistence(info: dict[str, str]) -> Finding:
     return Finding("persistence", "warning", f"there is no append-only file, so {advice}")
 
 
-def _eviction(info: dict[str, str]) -> Finding:
-    if fleet.may_evict(info):
-        policy = info["maxmemory_policy"]
+def _eviction(ledger: Ledger, info: dict[str, str]) -> Finding:
+    policy, count = evictions.policy_of(info), int(info.get("evicted_keys") or 0)
+    if evictions.has_evicted(ledger, info):
+        return Finding("eviction", "error", f"Redis {EVICTED}")
+    if policy is None:
+        past = f", and it has evicted {count:,} keys since its start" if count else ""
+        advice = "make sure that it is noeviction. The first eviction that is noticed stops submits"
+        return Finding("eviction", "warning", f"the maxmemory-policy is unknown, since Redis hides it{past}; {advice}")
+    if policy != evictions.NO_EVICTION:
         return Finding("eviction", "error", f"maxmemory-policy {policy} may evict runs; set it to noeviction")
     return Finding("eviction", "ok", "no key is ever evicted")
 
 
-def _memory(info: dict[str, str]) -> Finding:
-    used, limit = int(info.get("used_memory", 0)), int(info.get("maxmemory", 0))
-    if not limit:
-        return Finding("memory", "ok", f"{used / 2**20:,.0f} MiB used, with no maxmemory")
+def _memory(ledger: Ledger, info: dict[str, str]) -> Finding:
+    if "used_memory" not in info:
+        return Finding("memory", "warning", "its use is unknown, since Redis hides it; watch it at the provider")
+    used, limit, full_in = astuple(read_memory(ledger, info))
     words = f"{used / 2**20:,.0f} of {limit / 2**20:,.0f} MiB used"
-    if used < MEMORY_WARNING * limit:
+    if not limit:
+        words = f"{used / 2**20:,.0f} MiB used, with {'no' if 'maxmemory' in info else 'an unknown'} maxmemory"
+    share, is_filling = used / limit if limit else 0, full_in is not None and full_in < FULL_WARNING
+    if full_in:
+        left = f"{full_in / 3600:.0f} h" if full_in > 7200 else f"{math.ceil(full_in / 60)} min"
+        words += f", and full in about {left} at this rate"
+    if share < MEMORY_WARNING and not is_filling:
         return Finding("memory", "ok", words)
-    advice = f"{words}; submits are refused at the limit: add memory, shorten retention or discard dead letters"
-    return Finding("memory", "warning" if used < MEMORY_ERROR * limit else "error", advice)
+    advice = "submits are refused at the limit: add memory, shorten retention, or use `onward runs purge`"
+    return Finding("memory", "warning" if share < MEMORY_ERROR else "error", f"{words}; {advice}")
 
 
 def _replicas(ledger: Ledger) -> Finding:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from onward.client.policy import Setting
 from onward.flows.plan import FALLBACK, RUN, Plan
 from onward.flows.statuses import RunStatus
-from onward.ledger import browsing, fleet, queues, stats
+from onward.ledger import browsing, evictions, fleet, queues, stats
+from onward.ledger.memory import Memory, read_memory
 from onward.ledger.stats import Stats, StepStats
 from onward.ledger.workers import WorkerInfo
 
@@ -125,6 +126,14 @@ class Overview:
     def workers(self) -> list[WorkerInfo]:
         """The workers whose lease is running."""
         return fleet.live_workers(self._app.host.ledger)
+
+    def memory(self) -> Memory:
+        """How full Redis is, and when it will be full."""
+        return read_memory(self._app.host.ledger, fleet.server_info(self._app.host.ledger))
+
+    def has_evicted(self) -> bool:
+        """Whether Redis has evicted keys, so that submits are refused."""
+        return evictions.has_evicted(self._app.host.ledger, fleet.server_info(self._app.host.ledger))
 
     def paused(self) -> list[str]:
         """What is paused, as "queue:NAME", "flow:NAME" and "step:FLOW.STEP"."""

@@ -1,6 +1,5 @@
 """Live policy. Code gives the defaults, the policy file overrides them, and `set` overrides both."""
 
-import hashlib
 import logging
 import re
 import tomllib
@@ -18,7 +17,6 @@ from onward.flows.names import nearest
 from onward.flows.plan import Plan
 from onward.ledger import config
 from onward.ledger.config import Config, Layer
-from onward.ledger.records import to_json
 from onward.runtime.host import STANDARD_QUEUES, Host
 
 logger = logging.getLogger("onward")
@@ -135,27 +133,20 @@ class LivePolicy:
 
     def apply(self, path: str | Path, *, by: str | None = None) -> None:
         """Make a file the policy file in force, in place of the last one. Live settings stay above it."""
-        layer = self._checked_file(read_policy_file(Path(path)))
+        layer = self.checked_file(read_policy_file(Path(path)))
         self._change(lambda stored: setattr(stored, "file", layer), f"apply {Path(path).name}", layer, by)
 
-    def deploy_file(self) -> None:
-        """As a worker starts: apply its policy file, unless it is the one that the last worker brought."""
+    def own_file(self) -> PolicyFile | None:
+        """The policy file that this process would bring as a worker."""
         chosen = self._host.settings.policy_file
         path = chosen or DEFAULT_FILE
         if not chosen and not path.exists():
-            return
+            return None
         file = read_policy_file(path)
         if not chosen and file.app not in (None, self._host.catalog.name):
             logger.warning("%s is for the app %r, so %r passes it over", path, file.app, self._host.catalog.name)
-            return
-        layer = self._checked_file(file)
-        digest = hashlib.blake2b(to_json(layer), digest_size=8).hexdigest()
-
-        def change(stored: Config) -> None:
-            stored.file, stored.deployed_file = layer, digest
-
-        if self._host.follow_policy().config.deployed_file != digest:
-            self._change(change, f"apply {path.name}", layer, "a starting worker")
+            return None
+        return file
 
     def history(self, limit: int = 50) -> list[PolicyChange]:
         """The latest changes, newest first."""
@@ -191,7 +182,8 @@ class LivePolicy:
             raise PolicyError(f"there is no {scope} {name!r}{nearest(name, known[scope])}")
         return f"{scope}:{name}"
 
-    def _checked_file(self, file: PolicyFile) -> Layer:
+    def checked_file(self, file: PolicyFile) -> Layer:
+        """A file's settings as they are stored. Raises `PolicyError`."""
         if file.app not in (None, name := self._host.catalog.name):
             raise PolicyError(f"{file.path} is for the app {file.app!r}, and this is {name!r}")
         try:

@@ -75,7 +75,7 @@ class Schedules:
         self._declarations = Declarations(app.host)
 
     def list(self) -> builtins.list[Schedule]:
-        """The schedules that the latest worker started with, by name."""
+        """The schedules in force, by name."""
         return [_describe(stored) for stored in schedules.read_all(self._host.ledger)]
 
     def get(self, name: str) -> Schedule:
@@ -144,11 +144,6 @@ class Schedules:
         """As a worker starts: every declared schedule, checked and in its stored form. No more can be declared."""
         self._declarations.close()
         return [self._spec(timetable) for timetable in self._declared.values()]
-
-    def deploy(self, specs: builtins.list[Spec]) -> None:
-        """As a worker starts, once its flows are registered: make these the only schedules."""
-        for name in schedules.deploy(self._host.ledger, specs):
-            logger.warning("the schedule %s is removed, since this worker does not declare it", name)
 
     def tend(self) -> None:
         """A worker's chore: give cron schedules their next tick."""

@@ -1,4 +1,4 @@
-"""What all of an app's workers go by: layers of policy, pauses and retention."""
+"""What all of an app's workers go by: layers of policy, and pauses."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -11,6 +11,7 @@ from onward.ledger import records
 from onward.ledger.ledger import Ledger
 
 Layer: TypeAlias = dict[str, dict[str, Any]]
+_MAPS = ("file", "live", "paused", "deployed")
 
 
 @dataclass
@@ -21,7 +22,9 @@ class Config:
     file: Layer = field(default_factory=dict)
     live: Layer = field(default_factory=dict)
     paused: dict[str, bool] = field(default_factory=dict)
-    deployed_file: str = ""  # a digest of the file that a worker last brought
+    # By flow: the digest of the policy file that a release last brought, and when that release was first seen.
+    deployed: dict[str, tuple[str, int]] = field(default_factory=dict)
+    releases: set[int] = field(default_factory=set)  # when each of those in force was first seen
 
     @property
     def overrides(self) -> Layer:
@@ -32,41 +35,21 @@ class Config:
 
 def read_config(ledger: Ledger) -> Config:
     """The configuration as it stands."""
-    revision, deployed, *layers = ledger.ask("HMGET", "config", "revision", "deployed_file", "file", "live", "paused")
-    file, live, paused = (msgspec.json.decode(layer or b"{}") for layer in layers)
-    return Config((revision or b"").decode(), file, live, paused, (deployed or b"").decode())
+    revision, releases, *maps = ledger.ask("HMGET", "config", "revision", "releases", *_MAPS)
+    file, live, paused, deployed = (msgspec.json.decode(stored or b"{}") for stored in maps)
+    return Config((revision or b"").decode(), file, live, paused, deployed, set(msgspec.json.decode(releases or b"[]")))
 
 
-def write_config(ledger: Ledger, config: Config, change: Mapping[str, Any], resumed: str | None = None) -> bool:
-    """Store a changed configuration, and `change` in its history. False if another change came first."""
-    layers = {
-        "file": config.file,
-        "live": config.live,
-        "paused": config.paused,
-        "overrides": config.overrides,
-    }
-    stored = {name: records.to_json(layer).decode() for name, layer in layers.items()}
-    errands = {
-        "set": stored | {"deployed_file": config.deployed_file},
-        "resumed": resumed,
-        "history": records.to_json(change).decode(),
-    }
-    return _configure(ledger, config.revision, errands, confirmed=True)
+def write_config(ledger: Ledger, config: Config, history: Mapping[str, Any], resumed: str | None = None) -> bool:
+    """Store a changed configuration, with an entry for its history. False if another change came first."""
+    change = records.pack_set(change_of(config, history) | {"resumed": resumed})
+    return bool(ledger.run("configure", config.revision, os.urandom(6).hex(), change, confirmed=True))
 
 
-def write_worker_settings(
-    ledger: Ledger, keep_completed: float, keep_other: float, keep_keys: float, letter_job: str | None
-) -> None:
-    """Store the retention, and the digest of the job that hears of new dead letters."""
-    wanted = {"keep_completed": str(int(keep_completed * 1000)), "keep_other": str(int(keep_other * 1000))}
-    wanted["keep_keys"] = str(int(keep_keys * 1000))
-    if letter_job:
-        wanted["letter_job"] = letter_job
-    _configure(ledger, "*", {"set": wanted, "unset": [] if letter_job else ["letter_job"]})
-
-
-def _configure(ledger: Ledger, revision: str, errands: Mapping[str, Any], *, confirmed: bool = False) -> bool:
-    return bool(ledger.run("configure", revision, os.urandom(6).hex(), records.pack_set(errands), confirmed=confirmed))
+def change_of(config: Config, history: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A configuration as the scripts take it."""
+    stored = {name: records.to_json(getattr(config, name)).decode() for name in (*_MAPS, "overrides", "releases")}
+    return {"set": stored, "history": history and records.to_json(history).decode()}
 
 
 def read_history(ledger: Ledger, limit: int) -> Sequence[tuple[int, dict[str, Any]]]:

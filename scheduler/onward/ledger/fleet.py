@@ -3,6 +3,7 @@
 import msgspec
 
 from onward.flows.errors import ConfigError
+from onward.ledger import evictions
 from onward.ledger.keys import Key
 from onward.ledger.ledger import Ledger
 from onward.ledger.workers import WorkerInfo
@@ -14,21 +15,17 @@ def server_info(ledger: Ledger) -> dict[str, str]:
     return dict(line.split(":", 1) for line in lines if ":" in line)
 
 
-def may_evict(info: dict[str, str]) -> bool:
-    """Whether the server may drop keys to make room."""
-    return info.get("maxmemory_policy", "noeviction") != "noeviction"
-
-
-def check_server(ledger: Ledger) -> None:
-    """Refuse a server that could lose accepted runs by design."""
+def check_server(ledger: Ledger, *, resumes: bool = False) -> None:
+    """Refuse a server that could lose accepted runs by design, and watch one that does not say."""
     info = server_info(ledger)
-    if may_evict(info):
+    if (policy := evictions.policy_of(info)) not in (None, evictions.NO_EVICTION):
         raise ConfigError(
-            f"Redis at {ledger.address.label} has maxmemory-policy {info['maxmemory_policy']}, "
-            f"which may evict runs; set it to noeviction"
+            f"Redis at {ledger.address.label} has maxmemory-policy {policy}, which may evict runs; set it to noeviction"
         )
     if info.get("cluster_enabled") == "1":
         raise ConfigError("Celery cannot use Redis Cluster; name a single server or a Sentinel group")
+    if resumes or not policy:
+        evictions.watch(ledger, info, resumes=resumes)
 
 
 def check_access(ledger: Ledger) -> None:

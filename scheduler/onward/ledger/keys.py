@@ -11,6 +11,9 @@ class Key(StrEnum):
     PLANS = "plans"
     LUA_PLANS = "plans:lua"
     FLOWS = "flows"
+    RELEASES = "releases"
+    RELEASE_ORDER = "releases:order"
+    WORKER_RELEASES = "releases:workers"
 
     RUN = "run:"
     RUN_INDEX = "runs:"
@@ -48,9 +51,12 @@ class Key(StrEnum):
     SCHEDULES = "schedules"
     UNARMED_SCHEDULES = "schedules:unarmed"
     PAUSED_SCHEDULES = "schedules:paused"
+    DORMANT_SCHEDULE = "schedules:dormant:"
     DRILLS = "drills"
     PENDING_DRILLS = "drills:pending"
     STATS = "stats"
+    MEMORY = "memory"
+    CANARY = "canary:"
     VIRTUAL_TIME = "now"
 
     # Channels. Those are shared by a server's databases, so the workers' ends in the database's number.

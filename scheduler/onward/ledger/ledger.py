@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -35,6 +35,7 @@ class Ledger:
             address, library.build(virtual_time=virtual_time), prepare=partial(migration.upgrade, prefix=self.prefix)
         )
         self.replicas = Replicas(self.link, f"{self.prefix}confirm", min_replicas)
+        self.may_evict = False  # true once the server was seen not to rule it out
         self._function_prefix = f"{self.link.library.name}_"
         self._app_arguments = (b"1", f"{self.prefix}{Key.CONFIG}".encode(), b"%d" % address.db)
         self._plans: dict[str, Plan] = {}
@@ -56,9 +57,10 @@ class Ledger:
         """Wait until no worker of an earlier format runs, and upgrade its data."""
         migration.upgrade_when_free(Link(self.address, self.link.library), self.prefix)
 
-    def register(self, plan: Plan, standing: Literal["current", "first", ""] = "first") -> None:
-        """Store a version of a flow. A worker's becomes the current one; a submitter's only if there is none."""
-        self.run("register", plan.name, plan.digest, plan.json, wire(plan), "" if plan.unlisted else standing)
+    def register(self, plan: Plan) -> None:
+        """Store a version of a flow. It becomes the current one only if there is none."""
+        flags = (b"1" if flag else b"" for flag in (not plan.unlisted, self.may_evict))
+        self.run("register", plan.name, plan.digest, plan.json, wire(plan), *flags)
         self.remember(plan)
 
     def remember(self, plan: Plan) -> None:
@@ -79,7 +81,7 @@ class Ledger:
         return plan
 
     def current_plan(self, flow: str) -> Plan | None:
-        """The version of a flow that the latest worker started with."""
+        """The version of a flow that the newest live release has."""
         digest = self.ask("HGET", Key.FLOWS, flow)
         return digest and self.plan(digest.decode())
 

@@ -20,6 +20,10 @@ Command: TypeAlias = tuple[Any, ...]
 Prepare: TypeAlias = Callable[["Link"], None]
 """Called, with a link of its own, before the first command and when the stored format is not ours."""
 
+EVICTED = (
+    "has evicted keys, so runs may be lost and submits are refused; "
+    "set its maxmemory-policy to noeviction, then run `onward doctor --resume-submits`"
+)
 TIMEOUT = 3.0
 LOCK_POLL = 0.002
 FEW_COMMANDS = 8
@@ -164,6 +168,8 @@ class Link:
             return ConfigError(f"{where} denies this user something that Onward needs: {text.partition(' script:')[0]}")
         if text.startswith(Reply.WRONG_FORMAT):
             return ConfigError(f"{where} holds format {text.split()[1]}, from a newer Onward; upgrade this one")
+        if text.startswith(Reply.EVICTED):
+            return ConfigError(f"{where} {EVICTED}")
         if text.startswith("unknown command"):
             return ConfigError(f"{where} has no {text.split()[2]} command; Onward needs Redis 7 or later, or Valkey")
         passing = isinstance(error, ReadOnlyError) or text.startswith(_PASSING_REPLIES)

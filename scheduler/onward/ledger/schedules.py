@@ -1,14 +1,12 @@
 """Schedules as they are stored. Times are milliseconds on Redis's clock."""
 
 import os
-from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import msgspec
 from msgspec import Struct
 
 from onward.flows.timetable import next_tick
-from onward.ledger import records
 from onward.ledger.ledger import Ledger
 
 
@@ -55,15 +53,6 @@ _unpack = msgspec.msgpack.Decoder(Stored).decode
 def read_all(ledger: Ledger) -> list[Stored]:
     """Every schedule, by name."""
     return sorted(map(_unpack, ledger.ask("HVALS", "schedules")), key=lambda stored: stored.spec.name)
-
-
-def deploy(ledger: Ledger, specs: Sequence[Spec]) -> list[str]:
-    """Make these the app's schedules. Gives the names of those that it removed."""
-    if not specs and not ledger.ask("EXISTS", "schedules"):
-        return []
-    removed = ledger.run("deploy_schedules", *map(records.pack, specs))
-    arm(ledger)
-    return [name.decode() for name in removed]
 
 
 def arm(ledger: Ledger) -> None:

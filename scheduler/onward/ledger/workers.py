@@ -52,6 +52,8 @@ class HeartbeatReply(Struct):
     expired: list[tuple[str, str, bool]] = []  # worker, session, and whether its grace period is over
     mended: list[str] = []  # the refs of units that the audit found with nothing to move them
     listeners: int = 0
+    announced: bool = True  # false once the ledger has lost the worker's release
+    releases_changed: bool = False
 
 
 _read_reply = msgspec.msgpack.Decoder(HeartbeatReply).decode

@@ -41,6 +41,7 @@ class Heartbeat:
         self._host, self._background, self._monitor, self._describe = host, background, monitor, describe
         self.chores: list[Callable[[], object]] = []
         """Called, off this thread, while one of the ledger's `CHORE_KEYS` exists."""
+        self.on_renewal: Callable[[HeartbeatReply], object] = lambda reply: None
         self.on_policy: Callable[[], object] = lambda: None
         # A call that goes unanswered is given up early, so that the worker is back soon after its connection is.
         self._link = Link(host.ledger.address, host.ledger.link.library, timeout=host.settings.lease / 6)
@@ -117,6 +118,7 @@ class Heartbeat:
             self.on_policy()
         self._hand_out(reply)
         if renewal:
+            self.on_renewal(reply)
             monitor.set_listening(reply.listeners)
             monitor.compare_sessions(children, sessions)
             self._look_around(reply, renewal.info)

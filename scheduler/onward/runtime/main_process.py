@@ -5,13 +5,17 @@ import os
 import time
 
 from onward.flows.errors import OnwardError
-from onward.ledger import workers
-from onward.ledger.workers import WorkerInfo
+from onward.ledger import evictions, fleet, workers
+from onward.ledger.constants import WATCH_MS
+from onward.ledger.link import EVICTED
+from onward.ledger.releases import Release
+from onward.ledger.workers import HeartbeatReply, WorkerInfo
 from onward.runtime.background import Background
 from onward.runtime.heartbeat import Heartbeat
 from onward.runtime.host import Host
 from onward.runtime.monitor import ChildMonitor
 from onward.runtime.recovery import Cause
+from onward.runtime.releases import Announcer
 from onward.runtime.session import WorkerIdentity
 
 logger = logging.getLogger("onward")
@@ -22,20 +26,27 @@ CONSUMER_SILENCE = 10.0
 class MainProcess:
     """One for each worker."""
 
-    def __init__(self, host: Host, identity: WorkerIdentity, processes: int) -> None:
+    def __init__(self, host: Host, identity: WorkerIdentity, processes: int, release: Release) -> None:
         self.host, self.identity, self.processes = host, identity, processes
+        self._announcer = Announcer(host, identity.worker, release)
+        self._announcer.announce()
+        self._announcer.follow()
+        host.follow_policy()
         self.queues = list(identity.queues or host.all_queues())
         self.consumer_seen_at = time.monotonic()
+        self._has_evicted = False
         # If one connection died silently, so did the idle ones, and waiting for each would take long.
         self.background = Background(on_error=host.ledger.link.close)
         self.monitor = ChildMonitor(host, identity.worker, self.background)
         self.heartbeat = Heartbeat(host, self.background, self.monitor, self._describe)
         self.monitor.hurry_heartbeat, self.heartbeat.on_policy = self.heartbeat.hurry, self._follow_queues
+        self.heartbeat.on_renewal = self._follow_releases
 
     def start(self) -> None:
         """Take the lease, and keep it."""
         self.heartbeat.start()
         self.background.loop("monitor", self.monitor.tick)
+        self.background.loop("server", self._watch_server)
 
     def stop(self) -> None:
         """End any child that is left, and give back what they had claimed, and the lease."""
@@ -62,6 +73,26 @@ class MainProcess:
             draining=self.monitor.drain_ends is not None,
             consuming=time.monotonic() - self.consumer_seen_at < CONSUMER_SILENCE,
         )
+
+    def _watch_server(self) -> None:
+        ledger = self.host.ledger
+        had_evicted, self._has_evicted = (
+            self._has_evicted,
+            evictions.watch(ledger, fleet.server_info(ledger), samples=True),
+        )
+        if self._has_evicted and not had_evicted:
+            logger.error("Redis %s", EVICTED)
+        if self._has_evicted or had_evicted:  # flows and schedules may be among what is gone
+            self.background.submit("releases", "announce", self._announcer.announce)
+        self.background.stopping.wait(WATCH_MS / 1000)
+
+    def _follow_releases(self, reply: HeartbeatReply) -> None:
+        if self.monitor.drain_ends is not None:
+            return  # when all workers are stopped, the last to go must not take over
+        if not reply.announced:
+            self.background.submit("releases", "announce", self._announcer.announce)
+        if reply.releases_changed or not reply.announced:
+            self.background.submit("releases", "follow", self._announcer.follow)
 
     def _follow_queues(self) -> None:
         self.queues = list(self.identity.queues or dict.fromkeys((*self.queues, *self.host.all_queues())))

@@ -88,7 +88,7 @@ class Routine:
         return node
 
     def _is_latest(self) -> bool:
-        """Whether the worker that started last has this worker's version of the flow."""
+        """Whether the newest live release has this worker's version of the flow."""
         latest = self._ledger.current_plan(self.plan.name)
         return latest is None or latest.digest == self.graph.compile().digest
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from onward.client.app import LETTER_JOB, App
+from onward.client.app import App
 from onward.client.report import Report
 from onward.flows.errors import NOTHING, InputError, NotFoundError
 from onward.flows.flow import Graph
@@ -11,6 +11,7 @@ from onward.flows.nesting import undo_children
 from onward.flows.plan import COMPENSATE, RECONCILE, RUN, UNDO, is_forward
 from onward.flows.schemas import encode_by_schema
 from onward.flows.steps import Node
+from onward.runtime.releases import LETTER_JOB
 from onward.testing.forcing import sends_celery_task
 from onward.testing.kit import Kit
 from onward.testing.samples import sample

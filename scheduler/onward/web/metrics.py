@@ -1,6 +1,7 @@
 """Prometheus metrics, read from the ledger at each scrape, so that they are whole after a restart of Flower."""
 
 import asyncio
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
@@ -36,7 +37,7 @@ class LedgerCollector(Collector):
     def collect(self) -> list[Metric]:
         """Without Redis there is only `onward_up`."""
         try:
-            found = [*self._runs(), *self._queues(), *self._guards()]
+            found = [*self._runs(), *self._queues(), *self._guards(), *self._server()]
         except OnwardError:
             found = []
         return [self._gauge("up", "Whether the ledger could be read", "", [((), bool(found))]), *found]
@@ -87,6 +88,17 @@ class LedgerCollector(Collector):
         yield self._gauge("breaker_open", "Whether a step's breaker is open", "flow step", breakers)
         drills = (((drill.flow, drill.step, drill.fallback), drill.passed) for drill in self._app.drills.results())
         yield self._gauge("drill_passed", "Whether a fallback passed its last drill", "flow step fallback", drills)
+
+    def _server(self) -> Iterator[Metric]:
+        memory, has_evicted = self._app.overview.memory(), self._app.overview.has_evicted()
+        full_in = math.inf if memory.full_in is None else memory.full_in
+        for name, about, value in (
+            ("redis_used_bytes", "Memory that Redis uses", memory.used),
+            ("redis_limit_bytes", "The maxmemory of Redis", memory.limit or math.inf),
+            ("redis_full_in_seconds", "When Redis will be full, at the present rate", full_in),
+            ("redis_evicted", "Whether submits are refused because Redis has evicted keys", has_evicted),
+        ):
+            yield self._gauge(name, about, "", [((), value)])
 
     def _gauge(self, name: str, about: str, labels: str, samples: Samples) -> Metric:
         return self._filled(GaugeMetricFamily(f"onward_{name}", about, labels=["app", *labels.split()]), samples)

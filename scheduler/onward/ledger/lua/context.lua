@@ -9,7 +9,7 @@ local apps, app_count = {}, 0
 
 function context.read_config(any_format)
   local stored = redis.call('HMGET', context.prefix .. Key.CONFIG, 'format', 'revision', 'overrides', 'paused',
-    'keep_completed', 'keep_other', 'letter_job', 'keep_keys')
+    'keep_completed', 'keep_other', 'letter_job', 'keep_keys', 'spare_until', 'canaries', 'evicted_at')
   local is_ours = not stored[1] or tonumber(stored[1]) == Const.FORMAT
   if not (is_ours or any_format) then error({err = Reply.WRONG_FORMAT .. ' ' .. stored[1]}) end
   local paused = stored[4] and cjson.decode(stored[4])
@@ -22,6 +22,9 @@ function context.read_config(any_format)
     keep_other = tonumber(stored[6]) or 7 * Const.DAY_MS,
     letter_job = stored[7],
     keep_keys = tonumber(stored[8]) or 30 * Const.DAY_MS,
+    spare_until = tonumber(stored[9]) or 0,
+    canaries = stored[10],
+    evicted_at = stored[11],
   }
   context.app.config = is_ours and context.config or nil
 end

@@ -1,11 +1,13 @@
 -- What differs in format 1, which Onward 0.1.0 wrote, and how each part becomes today's.
 --
 -- Ready work was a ref in one of three kinds of list: a Celery message's own ("message:ID", indexed by "sent:LANE"),
--- a process's ("held:ID") or a pause's. Sessions were "hold:ID" and "holds:WORKER".
+-- a process's ("held:ID") or a pause's. Sessions were "hold:ID" and "holds:WORKER". One index, "expiry", held the
+-- time of each run's deletion, and a submit key expired by itself.
 local context = require('context')
 local lists = require('lists')
 local maps = require('maps')
 local queues = require('queues')
+local retention = require('retention')
 local rules = require('rules')
 local runs = require('runs')
 local sessions = require('sessions')
@@ -17,6 +19,7 @@ local format_1 = {}
 local call = redis.call
 local MOST_EFFORT = 1000
 local SET_ASIDE = 'upgrade:'
+local KEPT_KEYS_MS = 30 * Const.DAY_MS
 
 -- An item that its map had handed out kept its waiting state, and its ref ended in the number of the map's pass.
 local function hand_out(ref, pass)
@@ -82,6 +85,21 @@ function drain.upgrade(key, name)
   return not lists.peek(aside)
 end
 
+-- The retention may have changed since a run ended, but its end was not before it got its status.
+function drain.expiry(key)
+  local config, found = context.config, call('ZRANGE', key, 0, MOST_EFFORT / 2, 'WITHSCORES')
+  for i = 1, #found, 2 do
+    local run = runs.load(found[i])
+    if run and run.was_expiring then
+      local index, is_completed = retention.index_for(run.head.status)
+      local ended = found[i + 1] - (is_completed and config.keep_completed or config.keep_other)
+      index[run.id] = math.max(math.min(ended, context.now), run.head.updated or run.head.created)
+    end
+    writes.sorted_set(key)[found[i]] = false
+  end
+  return not found[1]
+end
+
 local function parse(key)
   return string.match(key, '^(%l+):(.+)$', #context.prefix + 1)
 end
@@ -98,6 +116,12 @@ function format_1.sort_key(key, to_drain)
     call('LPUSH', to_drain, key)
   elseif kind == 'sent' then
     call('RPUSH', to_drain, key)
+  elseif key == context.prefix .. 'expiry' and call('EXISTS', key) == 1 then
+    call('RENAME', key, key .. ':old')
+    call('RPUSH', to_drain, key .. ':old')
+  elseif kind == 'key' and call('PEXPIRETIME', key) > 0 then
+    call('ZADD', context.prefix .. Key.EXPIRY_KEYS, call('PEXPIRETIME', key) - KEPT_KEYS_MS, name)
+    call('PERSIST', key)
   elseif kind == 'queue' and call('TYPE', key).ok == 'list' then
     local aside = context.prefix .. SET_ASIDE .. 'queue:' .. name
     if call('RENAMENX', key, aside) == 1 then call('LPUSH', to_drain, aside) end

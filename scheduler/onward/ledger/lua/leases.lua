@@ -3,6 +3,7 @@
 -- When one runs out, the worker may be dead or only cut off. So its sessions are recovered in two stages: at once,
 -- whatever can safely run again; and the rest when a grace period has passed without its return.
 local context = require('context')
+local releases = require('releases')
 local sessions = require('sessions')
 
 local leases = {}
@@ -45,6 +46,7 @@ function leases.expired(grace)
   if not workers[1] or now < (tonumber(call('HGET', prefix .. Key.CONFIG, 'forgiven')) or 0) then return found end
   for _, worker in ipairs(workers) do
     call('HDEL', prefix .. Key.WORKERS, worker)
+    releases.leave(worker)
     local again = math.huge
     for _, session in ipairs(call('SMEMBERS', sessions.of_worker_key(worker))) do
       local lost_at = tonumber(call('HGET', sessions.key(session), 'lost_at'))

@@ -12,16 +12,17 @@ local writes = require('writes')
 local retention = {}
 local AT_ONCE = 0  -- in place of the time of an end
 
-local function index_for(status)
+-- Also gives whether it is that of completed runs.
+function retention.index_for(status)
   local completed = string.sub(status, 1, #RunStatus.COMPLETED) == RunStatus.COMPLETED
-  return writes.sorted_set(context.prefix .. (completed and Key.EXPIRY_COMPLETED or Key.EXPIRY_OTHER))
+  return writes.sorted_set(context.prefix .. (completed and Key.EXPIRY_COMPLETED or Key.EXPIRY_OTHER)), completed
 end
 
 -- A run is kept while it has a dead letter, and a child for as long as its parent.
 function retention.update(run)
   local head = run.head
-  local old = run.was_expiring and index_for(run.was_status)
-  local new = head.settled and not head.letters and not head.parent and index_for(head.status)
+  local old = run.was_expiring and retention.index_for(run.was_status)
+  local new = head.settled and not head.letters and not head.parent and retention.index_for(head.status)
   if old == new then return end
   if old then old[run.id] = false end
   if new then new[run.id] = run.orphaned and AT_ONCE or context.now end
@@ -47,7 +48,7 @@ function retention.expire(id)
   local run = runs.load(id)
   if not run or not run.was_expiring or run.changed then return end
   for _, name in ipairs(run.plan.steps_with_keys) do retention.drop_step(run, run.plan.steps[name]) end
-  runs.index(run.plan, run.head.status)[id], index_for(run.head.status)[id] = false, false
+  runs.index(run.plan, run.head.status)[id], retention.index_for(run.head.status)[id] = false, false
   local key = run.key
   writes.command('UNLINK', key, key .. RunKey.HISTORY, key .. RunKey.MEMOS, key .. RunKey.QUESTIONS,
     key .. RunKey.ANSWERS)
@@ -61,6 +62,7 @@ end
 -- Each index, with what deletes a member, and the latest end that is due.
 function retention.indexes()
   local config, found = context.config, {}
+  if context.now < config.spare_until then return found end
   local function add(key, keep, expire)
     found[#found + 1] = {key = context.prefix .. key, expire = expire, due = math.max(context.now - keep, AT_ONCE)}
   end

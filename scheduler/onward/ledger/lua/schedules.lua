@@ -24,11 +24,6 @@ function schedules.store(schedule)
   if schedule.next then timers.set('tick|' .. name, schedule.next) else timers.cancel('tick|' .. name) end
 end
 
-function schedules.delete(name)
-  schedules.store({spec = {name = name}})
-  writes.hash(context.prefix .. Key.SCHEDULES)[name] = false
-end
-
 function schedules.is_paused(name)
   return redis.call('SISMEMBER', context.prefix .. Key.PAUSED_SCHEDULES, name) == 1
 end
@@ -39,6 +34,45 @@ function schedules.restart(schedule, paused)
   schedule.next, schedule.after = nil, nil
   if paused then return end
   if every then schedule.next = (math.floor(now / every) + 1) * every else schedule.after = now end
+end
+
+-- Workers that alone have a flow may only be restarting, so its schedule is put aside with its next tick.
+local function remove(name, flows)
+  local schedule = schedules.load(name)
+  if not flows[string.match(schedule.spec.target, '^[^.]*')] then
+    writes.command('SET', context.prefix .. Key.DORMANT_SCHEDULE .. name, cmsgpack.pack(schedule), 'PX', Const.DAY_MS)
+  end
+  schedules.store({spec = {name = name}})
+  writes.hash(context.prefix .. Key.SCHEDULES)[name] = false
+end
+
+local function revive(name)
+  local key = context.prefix .. Key.DORMANT_SCHEDULE .. name
+  local packed = redis.call('GET', key)
+  if packed then writes.command('DEL', key) end
+  return packed and cmsgpack.unpack(packed)
+end
+
+-- Makes these the app's schedules, and gives the names of those that it removed. One whose timing is unchanged keeps
+-- its next tick. `flows` are those that live workers have.
+function schedules.deploy(specs, flows)
+  local wanted, removed = {}, {}
+  for _, spec in ipairs(specs) do
+    local schedule = schedules.load(spec.name) or revive(spec.name) or {spec = {}}
+    local was = schedule.spec
+    wanted[spec.name], schedule.spec = true, spec
+    if was.every ~= spec.every or was.cron ~= spec.cron or was.zone ~= spec.zone then
+      schedules.restart(schedule, schedules.is_paused(spec.name))
+    end
+    schedules.store(schedule)
+  end
+  for _, name in ipairs(redis.call('HKEYS', context.prefix .. Key.SCHEDULES)) do
+    if not wanted[name] then
+      remove(name, flows)
+      removed[#removed + 1] = name
+    end
+  end
+  return removed
 end
 
 -- `occasion` names the tick or the trigger. Ids sort by time, as a submitter's do.

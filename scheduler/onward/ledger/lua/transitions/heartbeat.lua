@@ -6,6 +6,7 @@
 local context = require('context')
 local leases = require('leases')
 local queues = require('queues')
+local releases = require('releases')
 local sessions = require('sessions')
 local stats = require('stats')
 local sweep = require('sweep')
@@ -26,6 +27,7 @@ return function(args)
   if request.renews then
     reply.known, reply.sessions = leases.renew(request), own_sessions(request.worker)
     if request.room > 0 then reply.expired = leases.expired(request.grace) end
+    reply.announced, reply.releases_changed = releases.standing(request.worker)
     if request.probe then reply.listeners = call('PUBLISH', request.probe[1], request.probe[2]) end
     call('ZREMRANGEBYSCORE', prefix .. Key.STOPS, '-inf', now - Const.KEEP_STOPS_MS)
   end

@@ -2,12 +2,14 @@
 --
 -- In:  worker.
 local context = require('context')
+local releases = require('releases')
 local sessions = require('sessions')
 local stats = require('stats')
 
 return function(args)
   local worker, leases = args[2], context.prefix .. Key.LEASES
   redis.call('HDEL', context.prefix .. Key.WORKERS, worker)
+  releases.leave(worker)
   if redis.call('EXISTS', sessions.of_worker_key(worker)) == 1 then
     redis.call('ZADD', leases, 0, worker)
   else

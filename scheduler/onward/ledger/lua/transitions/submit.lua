@@ -5,6 +5,7 @@
 --      position, the id it had then, and whether the input was the same. If one differs, nothing is stored.
 local context = require('context')
 local creating = require('creating')
+local evictions = require('evictions')
 local finish = require('finish')
 local plans = require('plans')
 local writes = require('writes')
@@ -13,6 +14,7 @@ local call = redis.call
 local FIRST_RUN = 4
 
 return function(args)
+  evictions.refuse()
   local digest, prefix = args[2], context.prefix
   local plan = call('HEXISTS', prefix .. Key.LUA_PLANS, digest) == 1 and plans.get(digest)
   if not plan then return Reply.NO_PLAN end

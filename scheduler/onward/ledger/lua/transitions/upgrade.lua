@@ -83,7 +83,7 @@ function stages.runs(cursor)
   if cursor then return end
   local prefix = context.prefix
   local config = writes.hash(prefix .. Key.CONFIG)
-  config.format, config.swept, config.forgiven = tostring(Const.FORMAT), false, false
+  config.format, config.swept, config.forgiven, config.deployed_file = tostring(Const.FORMAT), false, false, false
   writes.command('UNLINK', prefix .. 'lanes', prefix .. 'missing', prefix .. Key.WORKERS)
 end
 
