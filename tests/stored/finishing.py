@@ -35,6 +35,8 @@ def check_and_finish(cluster, sample):
     }
     assert runs["completed"].report().value == Decimal("2.20")
     assert double.options(key="first").submit(Decimal("1.10")) == runs["completed"]
+    assert cluster.redis.zrange("sample:expiry:completed", 0, -1).count(runs["completed"].id.encode()) == 1
+    assert cluster.redis.zrange("sample:expiry:keys", 0, -1) == [b"double:first"]
     failed = runs["failed"].report()
     assert (failed.blockers, failed.steps["charge"].status) == (["ship"], "UNDONE")
     assert "no carrier" in failed.steps["ship"].error.traceback

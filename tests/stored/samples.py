@@ -3,7 +3,7 @@
 import json
 import sys
 import tempfile
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 
@@ -35,6 +35,8 @@ def load(client, name):
     sample = json.loads((FOLDER / name).read_text())
     for key, (kind, *parts) in sample["keys"].items():
         client.execute_command(WRITE[kind], key.encode("latin-1"), *(part.encode("latin-1") for part in parts))
+    if "sample:wirings" in sample["keys"]:  # a sample holds no expiries, and 0.1.0 gave one to the key of an ended run
+        client.expire("sample:key:double:first", timedelta(days=30))
     return sample
 
 

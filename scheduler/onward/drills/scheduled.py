@@ -4,11 +4,10 @@ from typing import TYPE_CHECKING
 
 from onward.flows.errors import TransientError
 from onward.flows.timetable import Timetable
+from onward.runtime.releases import DRILL_JOB
 
 if TYPE_CHECKING:
     from onward.client.app import App
-
-DRILL_JOB = "scheduled_drill"
 
 
 class ScheduledDrills:

@@ -17,7 +17,7 @@ from onward.runtime.host import Host
 
 logger = logging.getLogger("onward")
 
-LETTER_JOB, DRILL_JOB = "on_dead_letter", "scheduled_drill"
+LETTER_JOB, DRILL_JOB = "on_dead_letter", "scheduled_drill"  # Onward's own, which unrelated releases may share
 
 
 class Announcer:
