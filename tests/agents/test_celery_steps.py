@@ -14,7 +14,7 @@ import pytest
 import redis
 from celery import Celery
 
-from onward import App, CeleryTask, DefinitionError, Retry, celery_map, celery_step, each, needs
+from onward import App, CeleryTask, DefinitionError, Limit, Retry, celery_map, celery_step, each, needs
 from onward.client.report import unit_of
 from onward.ledger.server import PrivateRedis, free_port
 from tests.support.cluster import ROOT
@@ -70,6 +70,22 @@ misnamed, _ = quoting("misnamed", CeleryTask(legacy, "shop.prize"))
 mute, _ = quoting("mute", CeleryTask(Celery("mute", broker="memory://", set_as_current=False), "shop.price"))
 covered, covered_price = quoting("covered")
 writing, written_price = quoting("writing")
+scarce, _ = quoting("scarce", limit=Limit(concurrency=1))
+fragile, _ = quoting("fragile")
+fragile_write, _ = quoting("fragile_write", effect=True)
+
+
+@app.around_attempt
+@contextlib.contextmanager
+def die_after_the_first_send(attempt):
+    """By then the task is running, which its backend does not show; a quick one has ended."""
+    try:
+        yield
+    finally:
+        if attempt.flow.startswith("fragile") and attempt.step == "price" and record() == 1:
+            name = attempt.arguments["ticket"]
+            until(lambda: calls(name) and (name.startswith("held") or legacy.AsyncResult(ids(name)[0]).ready()))
+            os.kill(os.getpid(), signal.SIGKILL)
 
 
 @covered_price.fallback()
@@ -131,6 +147,15 @@ class TestOnSharedWorkers:
         backend.delete(key)
         release(name)
         assert (run.wait(20).value, len(calls(name))) == (42, 1)
+
+    def test_a_limit_counts_the_tasks_under_way(self):
+        first = scarce.submit(held := ticket("held"))
+        until(lambda: calls(held))
+        second = scarce.submit(behind := ticket("fine"))
+        until(lambda: [(one.running, one.waiting) for one in app.limits()] == [(1, 1)])
+        assert not calls(behind)
+        release(held)
+        assert (first.wait(20).value, second.wait(20).value) == (42, 42)
 
     def test_a_map_sends_a_task_an_item(self):
         assert many.submit([ticket("a"), ticket("flaky"), ticket("ccc")]).wait(20).value == [2, 10, 6]
@@ -220,6 +245,21 @@ def test_the_task_outlives_our_worker(own_cluster):
     release(name)
     own_cluster.start_worker(1)
     assert (run.wait(30).value, len(calls(name))) == (42, 1)
+
+
+def test_no_id_is_sent_twice_after_a_death_between_the_send_and_its_record(own_cluster):
+    own_cluster.start_worker(1)
+    assert fragile.submit(ended := ticket("fine")).wait(30).value == 42
+
+    run = fragile.submit(running := ticket("held"))
+    until(lambda: len(calls(running)) == 2 and is_gone(running))
+    release(running)
+    assert run.wait(30).value == 42
+
+    run = fragile_write.submit(written := ticket("held"))
+    assert run.wait(30).steps["price"].error.kind == "uncertain"
+    release(written)
+    assert (len(ids(ended)), len(ids(running)), len(set(ids(running))), len(ids(written))) == (1, 2, 2, 1)
 
 
 def test_a_wrong_declaration_is_refused():

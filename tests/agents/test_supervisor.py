@@ -26,6 +26,7 @@ from onward.agents import (
     supervisor,
 )
 from onward.client.report import snapshot_of
+from onward.ledger.journals import read_journal
 from tests.support.journal import entries, events, folder, is_on, record, seen, switch_on, wait_at
 from tests.support.runs import children, in_status
 
@@ -158,6 +159,7 @@ def supervised(name, *, is_async=False, **options):
 
 plain = supervised("plain")
 awaited = supervised("awaited", is_async=True)
+lengthy = supervised("lengthy", budget=12, max_rounds=12)
 timed = supervised("timed", time_limit=1.5)
 strict = supervised("strict", may_stop=lambda state: bool(state.results))
 
@@ -246,6 +248,12 @@ class TestOnSharedWorkers:
         report = run.wait(20)
         assert (report.status, report.gaps, report.trusted) == ("PARTIAL", ["lead"], False)
         assert (report.value.ending, len(report.value.results), len(states(run))) == ("out of rounds", 4, 4)
+
+    def test_a_late_round_stores_no_more_than_an_early_one(self):
+        run = play("new goal", flow=lengthy)
+        assert run.wait(30).value.rounds == 12
+        sizes = list(map(len, read_journal(app.host.ledger, f"{run.id}|lead")))
+        assert (len(sizes), sum(sizes[-2:]) < 1.2 * sum(sizes[2:4])) == (24, True)
 
     def test_a_decider_that_repeats_itself_pays_once(self):
         run = play(do(ask("look here"), ask("Look  HERE ")))

@@ -289,7 +289,7 @@ def a_rate_holds_the_second_call(flow, kind):
     second.cancel()
 
 
-@works(PLAIN, limit=Limit(concurrency=1))
+@works(STEPS, limit=Limit(concurrency=1))
 def concurrency_holds_the_second_call(flow, kind):
     seen(first := flow.submit("hold"), "called")
     second = flow.submit("ok")
@@ -351,10 +351,9 @@ def a_key_names_the_item(flow, kind):
 REFUSED = [
     (CHILDREN, {"timeout": 30}, "give the child its own timeout"),
     (CHILDREN, {"kill_after": 30}, "give the child its own timeout"),
-    (CHILDREN, {"limit": Limit(concurrency=1)}, r"cannot count child runs.*child_map\(concurrency=\)"),
+    (CHILDREN, {"limit": Limit(name="shared", concurrency=1)}, "no room for the child runs.*a Limit with no name"),
     (CHILDREN, {"breaker": Breaker()}, "put it on the child's own steps"),
     (TASKS, {"kill_after": 30}, "terminate=True"),
-    (TASKS, {"limit": Limit(concurrency=1)}, r"cannot count tasks.*celery_map\(concurrency=\)"),
     ([*CHILDREN, "supervisor"], {"effect": True}, "effect=True on the steps that write"),
     ([*CHILDREN, "supervisor"], {"idempotent": True}, "idempotent=True on the steps that write"),
     (["job", "step", "result", "map", *TASKS], {"idempotent": True}, "add effect=True"),

@@ -3,6 +3,7 @@
 import pytest
 
 from onward import App, Limit, Retry, TransientError, each, needs
+from onward.flows.resuming import Wait
 from tests.support.journal import record, seen, until, wait_at
 
 app = App("audit")
@@ -53,6 +54,21 @@ def answer(yes: bool = needs(approved)) -> bool:
     return yes
 
 
+listening = app.flow("listening", input=None, output=bool)
+never = listening.signal("never", bool, timeout=0.1, default=False)
+
+
+@listening.step()
+def listen() -> None:
+    if record("call") == 1:
+        raise Wait(signal="never", seconds=7)
+
+
+@listening.result()
+def heard(yes: bool = needs(never), _: None = needs(listen)) -> bool:
+    return yes
+
+
 @pytest.mark.parametrize("key", ["ready:default:normal", "ready", "queue:default\x06\x169"])
 def test_an_error_in_a_sweep_is_logged_and_loses_nothing(own_cluster, key):
     worker, client = own_cluster.start_worker(1, "other"), own_cluster.redis
@@ -72,7 +88,8 @@ def test_the_audit_mends_steps_that_have_no_timer_entry_or_owner(own_cluster):
     until(lambda: client.exists("audit:limit:slow:waiting"))
     seen(owned, "call")
     runs = [second_time.submit(), batch.submit([0, 1, 2]), asking.submit(None), echo.options(delay=5).submit(1)]
-    until(lambda: sum(timer.startswith(b"unit|") for timer in client.zrange("audit:due", 0, -1)) == 2)
+    runs.append(listening.submit(None))
+    until(lambda: sum(timer.startswith(b"unit|") for timer in client.zrange("audit:due", 0, -1)) == 3)
     until(lambda: runs[2].report().status == "WAITING")
     first.kill()
     doomed.kill()

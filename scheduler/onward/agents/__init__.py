@@ -1,7 +1,6 @@
 """Parts for agent pipelines: evidence that is merged without hiding its conflicts, and a bounded supervisor."""
 
 from onward.agents.evidence import Evidence
-from onward.agents.mandate import Role
 from onward.agents.merging import Merged, merge
 from onward.agents.messages import (
     Assignment,
@@ -16,7 +15,8 @@ from onward.agents.messages import (
     Supervision,
     decision_schema,
 )
-from onward.agents.minutes import rounds_of
+from onward.agents.options import Role
+from onward.agents.round_log import rounds_of
 from onward.agents.rules import Reason, Rule
 from onward.agents.supervising import supervisor
 from onward.conflicts import Conflict, ConflictKind

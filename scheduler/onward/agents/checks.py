@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from onward.agents.mandate import Mandate
 from onward.agents.messages import Check, Decision, Dispatch, Refusal, State
-from onward.agents.minutes import Order, Round
+from onward.agents.options import SupervisorOptions
+from onward.agents.round_log import Order, RoundRecord
 from onward.flows.faults import describe
 from onward.flows.secrets import scrub
 
@@ -18,7 +18,7 @@ SLACK = 1e-9  # sums of fractions such as 0.1 are not exact
 class Review:
     """One round's checks. `digests` has each input that can be referred to, and `standing` the earlier orders."""
 
-    mandate: Mandate
+    options: SupervisorOptions
     state: State
     arguments: Mapping[str, object]
     secrets: Sequence[str]
@@ -26,37 +26,37 @@ class Review:
     standing: Sequence[Order]
     has_time: bool
 
-    def fill(self, minute: Round, answer: object) -> None:
+    def fill(self, record: RoundRecord, answer: object) -> None:
         """Enter an answer, or the error from building one, in its round."""
         try:
             decision = _parse(answer)
         except ValidationError as error:
-            return self._refuse(minute, Check.MALFORMED, describe(error, has_secrets=False))
-        minute.reason = self._clean(decision.reason)
-        most, may_stop = self.mandate.max_dispatches, self.mandate.may_stop
+            return self._refuse(record, Check.MALFORMED, describe(error, has_secrets=False))
+        record.reason = self._clean(decision.reason)
+        most, may_stop = self.options.max_dispatches, self.options.may_stop
         if len(decision.dispatches) > most:
-            self._refuse(minute, Check.MALFORMED, f"{len(decision.dispatches)} dispatches; a round takes {most}")
+            self._refuse(record, Check.MALFORMED, f"{len(decision.dispatches)} dispatches; a round takes {most}")
         elif not decision.stop:
             for dispatch in decision.dispatches:
-                self._admit(minute, dispatch)
+                self._admit(record, dispatch)
         # Giving up openly is always allowed, since it leaves a gap.
         elif decision.missing or may_stop is None or may_stop.holds(self.state, self.arguments):
-            minute.stopped, minute.missing = True, self._clean(decision.missing)
+            record.stopped, record.missing = True, self._clean(decision.missing)
         else:
-            self._refuse(minute, Check.EARLY_STOP, "the work is not done: dispatch more, or say what is missing")
+            self._refuse(record, Check.EARLY_STOP, "the work is not done: dispatch more, or say what is missing")
 
-    def _admit(self, minute: Round, asked: Dispatch) -> None:
+    def _admit(self, record: RoundRecord, asked: Dispatch) -> None:
         texts = {name: self._clean(text) for name, text in asked if isinstance(text, str)}
         dispatch = asked.model_copy(update=texts | {"inputs": [self._clean(name) for name in asked.inputs]})
-        if fault := self._fault_of_role(dispatch) or self._fault_of_work(dispatch, minute.orders):
-            return self._refuse(minute, *fault, dispatch)
+        if fault := self._fault_of_role(dispatch) or self._fault_of_work(dispatch, record.orders):
+            return self._refuse(record, *fault, dispatch)
         basis = {name: self.digests[name] for name in dispatch.inputs}
-        minute.orders.append(Order(id=f"{self.state.round}.{len(minute.orders) + 1}", dispatch=dispatch, basis=basis))
+        record.orders.append(Order(id=f"{self.state.round}.{len(record.orders) + 1}", dispatch=dispatch, basis=basis))
 
     def _fault_of_role(self, dispatch: Dispatch) -> tuple[Check, str] | None:
-        role = self.mandate.roles.get(dispatch.role)
+        role = self.options.roles.get(dispatch.role)
         if role is None:
-            return Check.UNKNOWN_ROLE, f"there is no role {dispatch.role!r}; choose among {list(self.mandate.roles)}"
+            return Check.UNKNOWN_ROLE, f"there is no role {dispatch.role!r}; choose among {list(self.options.roles)}"
         if role.permit and not role.permit.holds(dispatch, self.arguments):
             return Check.FORBIDDEN, f"{role.name} is not permitted for this dispatch"
         if dispatch.expects != role.offer.returns:
@@ -78,8 +78,8 @@ class Review:
             return Check.BUDGET, f"it asks for {dispatch.budget:g}, and {max(left, 0):g} is left"
         return None if self.has_time else (Check.TIME, "the time is up")
 
-    def _refuse(self, minute: Round, check: Check, message: str, dispatch: Dispatch | None = None) -> None:
-        minute.refusals.append(Refusal(check=check, message=self._clean(message)[:1000], dispatch=dispatch))
+    def _refuse(self, record: RoundRecord, check: Check, message: str, dispatch: Dispatch | None = None) -> None:
+        record.refusals.append(Refusal(check=check, message=self._clean(message)[:1000], dispatch=dispatch))
 
     def _clean(self, text: str) -> str:
         # A mask may be longer than its secret, and a text that fitted its field must still do so.

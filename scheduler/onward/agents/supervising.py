@@ -8,16 +8,16 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, Unpack, cast
 
 from pydantic import ValidationError
 
-from onward.agents.mandate import Condition, Mandate, Role, amount, by_name
 from onward.agents.messages import Decision, Dispatch, State, Supervision
-from onward.agents.sitting import Sitting
+from onward.agents.options import Condition, Role, SupervisorOptions, amount, by_name
+from onward.agents.rounds import Round
 from onward.flows.context import context
 from onward.flows.errors import DefinitionError
 from onward.flows.flow import Flow
 from onward.flows.handlers import Edge
 from onward.flows.names import Duration, optional_seconds, whole
-from onward.flows.nesting import Suspend
 from onward.flows.policy import StepOptions
+from onward.flows.resuming import Wait
 from onward.flows.steps import Step
 from onward.runtime.attempt import Attempt
 
@@ -51,7 +51,7 @@ def supervisor(
     decider's inputs. Of the step's options, `timeout`, `limit` and `breaker` are for each call of the function.
     """
     label = f"the supervisor of {flow.name}"
-    mandate = Mandate(
+    bounds = SupervisorOptions(
         by_name(roles, label),
         amount(budget, f"{label}: budget"),
         whole(max_rounds, f"{label}: max_rounds", least=1),
@@ -66,12 +66,12 @@ def supervisor(
         if not parameters or isinstance(parameters[0].default, Edge):
             raise DefinitionError(f"{label}: the decider needs a first parameter, which receives the State")
         inputs = [parameter.name for parameter in parameters if isinstance(parameter.default, Edge)]
-        for condition in filter(None, (mandate.may_stop, *(role.permit for role in roles))):
+        for condition in filter(None, (bounds.may_stop, *(role.permit for role in roles))):
             condition.check_against(inputs)
-        handler: Any = functools.wraps(decider)(_handler(decider, mandate))
+        handler: Any = functools.wraps(decider)(_handler(decider, bounds))
         handler.__signature__ = signature.replace(parameters=parameters[1:])
         node = flow.graph.add(Step, handler, options)
-        node.nested, node.children, node.declared_type = True, [role.graph for role in roles], Supervision
+        node.delegates, node.children, node.declared_type = True, [role.graph for role in roles], Supervision
         node.asks_guards = True
         node.wrap(decider)
         return node
@@ -79,35 +79,35 @@ def supervisor(
     return cast(SupervisorDecorator, decorate)
 
 
-def _handler(decider: Callable[..., Any], mandate: Mandate) -> Callable[..., Any]:
-    def begin(inputs: dict[str, object]) -> tuple[Sitting, State | Supervision]:
-        sitting = Sitting(mandate, inputs)
-        state, attempt = sitting.open(), cast(Attempt, context())
+def _handler(decider: Callable[..., Any], bounds: SupervisorOptions) -> Callable[..., Any]:
+    def begin(inputs: dict[str, object]) -> tuple[Round, State | Supervision]:
+        this_round = Round(bounds, inputs)
+        state, attempt = this_round.open(), cast(Attempt, context())
         if isinstance(state, State) and attempt.routine.is_guarded:
-            if attempt.nest.resumed:
-                raise Suspend  # a step that still names children could not be cancelled while it waits its turn
+            if attempt.delegated:
+                raise Wait  # a step whose work is still delegated could not be cancelled while it waits its turn
             attempt.pass_guards()
-        return sitting, state
+        return this_round, state
 
     def run(**inputs: object) -> Supervision:
-        sitting, state = begin(inputs)
+        this_round, state = begin(inputs)
         if isinstance(state, Supervision):
             return state
         try:
             answer = decider(state, **inputs)
         except ValidationError as error:
             answer = _as_answer(error)
-        raise sitting.record(answer)
+        raise this_round.close(answer)
 
     async def run_async(**inputs: object) -> Supervision:
-        sitting, state = await asyncio.to_thread(begin, inputs)
+        this_round, state = await asyncio.to_thread(begin, inputs)
         if isinstance(state, Supervision):
             return state
         try:
             answer = await decider(state, **inputs)
         except ValidationError as error:
             answer = _as_answer(error)
-        raise sitting.record(answer)
+        raise this_round.close(answer)
 
     return run_async if any(map(inspect.iscoroutinefunction, (decider, inspect.unwrap(decider)))) else run
 

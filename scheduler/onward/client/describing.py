@@ -15,7 +15,7 @@ from onward.flows.secrets import Schema, mask, scrub
 from onward.ledger import browsing, runs
 from onward.ledger.address import Address
 from onward.ledger.ledger import Ledger
-from onward.runtime.nest import child_id
+from onward.runtime.child_runs import child_id
 from onward.runtime.outcomes import key_of
 
 VALUE_BYTES = 16_000
@@ -109,7 +109,9 @@ class Describer:
         items = None
         if counts and preview:
             items = self.items(step, 0, PREVIEW_ITEMS, failed=counts.failed + counts.degraded + counts.repaired > 0)
-        children = runs.read_children(self._ledger, self._run_id, step.name, PREVIEW_CHILDREN) if plan.nested else []
+        children = (
+            runs.read_children(self._ledger, self._run_id, step.name, PREVIEW_CHILDREN) if plan.child_flows else []
+        )
         return StepView(
             name=step.name,
             status=unit.status,

@@ -16,7 +16,7 @@ from onward.flows.plan import Plan
 from onward.flows.schemas import encode_by_schema
 from onward.flows.values import Codec
 from onward.ledger import fleet, runs
-from onward.runtime import corrections, decisions, nest
+from onward.runtime import child_runs, corrections, decisions
 from onward.runtime.host import Host
 
 VERDICT_WAIT = 10.0  # seconds that a caller without the code waits for a worker to check a new input
@@ -140,7 +140,7 @@ def replay(host: Host, run_id: str, wish: ReplayWish, letter: str | None = None)
 def _check_not_passed(host: Host, replayed: Decision, steps: list[str], letter: str | None) -> None:
     """Refuse a replay that is for a write which this run, or a run above it, has moved past."""
     plan, run = replayed.plan, replayed.run
-    if any(plan.by_name[name].writes for name in steps) and (above := nest.moved_past_by(host, run.id, run.head)):
+    if any(plan.by_name[name].writes for name in steps) and (above := child_runs.moved_past_by(host, run.id, run.head)):
         raise ReplayError(f"run {above} went on without the writes of its child {run.id}, so they are not made late")
     name = next((about for about, open_id in run.head.letters.items() if open_id == letter), "")
     if later := moved_past(plan, run).get(name):

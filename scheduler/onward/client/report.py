@@ -104,7 +104,7 @@ class StepReport:
     def children(self) -> list[str]:
         """The ids of the child runs that the step has started, for `app.run`."""
         snapshot = self._report._snapshot
-        return runs.read_children(snapshot.ledger, snapshot.id, self.name) if self._plan.nested else []
+        return runs.read_children(snapshot.ledger, snapshot.id, self.name) if self._plan.child_flows else []
 
     def items(self, start: int = 0, stop: int | None = None) -> list[Outcome[Any]]:
         """The outcomes of a map's items, as they stand now."""

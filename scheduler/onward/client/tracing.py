@@ -9,7 +9,7 @@ from opentelemetry.trace import SpanKind, StatusCode, TracerProvider
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from onward.flows.context import Context
-from onward.flows.nesting import Suspend
+from onward.flows.resuming import Wait
 
 # Not the global propagator, which would store the request's baggage with the run.
 _PROPAGATOR = TraceContextTextMapPropagator()
@@ -50,7 +50,7 @@ class Tracing:
             try:
                 yield
             except BaseException as error:
-                if not isinstance(error, Suspend):
+                if not isinstance(error, Wait):
                     span.set_attribute("error.type", type(error).__qualname__)
                     span.set_status(StatusCode.ERROR)
                 raise

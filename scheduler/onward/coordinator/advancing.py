@@ -65,6 +65,7 @@ def _advance_main_path(decision: Decision) -> None:
     for step in decision.plan.steps:
         if head.has_questions and step.writes:
             stop_streaming(decision, step)
+        signals.end_wait(decision, step)
         unit = decision.unit(step)
         if unit.status is StepStatus.PENDING and not unit.phase and not step.is_signal:
             _admit(decision, step, unit, unsettled)

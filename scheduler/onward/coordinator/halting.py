@@ -24,7 +24,7 @@ def halt(decision: Decision, step: StepPlan, why: Failure) -> None:
     unit, tally = decision.unit(step), decision.tally(step)
     if unit.closed:
         return
-    if step.nested and not unit.halted:
+    if step.child_flows and not unit.halted:
         decision.cancel_children.append(step.name)
     if unit.phase is Phase.OPEN:
         decision.stops = decision.stops or not unit.halted
@@ -34,7 +34,7 @@ def halt(decision: Decision, step: StepPlan, why: Failure) -> None:
             move = sum_up(step, replace(unit, halted=True), tally, why)
             move.unit.aborted = move.unit.unsure
             decision.move(step, move)
-    elif must_finish(unit.phase, False, step.is_map, unit.unsure or bool(unit.children), step.effect or step.nested):
+    elif must_finish(unit.phase, False, step.is_map, unit.unsure or unit.delegated, step.acts):
         decision.amend(step, halted=True)
     else:
         ended = replace(unit, status=StepStatus.CANCELLED, phase=Phase.IDLE, hold="", awaiting=False, draft="")

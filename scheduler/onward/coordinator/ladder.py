@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from onward.coordinator.state import DEFAULT, PARTIAL, Entry, Move, Phase, Unit
 from onward.flows.outcomes import Failure
 from onward.flows.plan import COMPENSATE, RECONCILE, RUN, UNDO, StepPlan, is_forward
+from onward.flows.resuming import Wait
 from onward.flows.statuses import RETRYABLE, Kind, StepStatus
 
 MAX_CRASHES = 3
@@ -90,6 +91,20 @@ def unstart(unit: Unit, *, delay: float = 0, reason: str = "") -> Move:
     return Move(replace(unit, status=unit.status if unit.closed else waiting, phase=phase, reason=reason), delay=delay)
 
 
+def wait(unit: Unit, awaited: Wait) -> Move:
+    """The handler raised `Wait`. That costs no attempt."""
+    move = unstart(unit, delay=awaited.seconds, reason=awaited.reason)
+    waits = move.unit
+    waits.children, waits.any_child = tuple(awaited.children), awaited.any_child
+    waits.signal, waits.due = awaited.signal, 0
+    waits.delegated = awaited.delegated or bool(waits.children)
+    if waits.children or waits.signal:
+        waits.phase = Phase.PARKED
+    if waits.delegated:
+        waits.status = unit.status
+    return move
+
+
 def strand(spot: Spot, unit: Unit, reason: str) -> Move:
     """Give up on work that no worker could run. It becomes a dead letter whatever the step's policy says."""
     failure = Failure(Kind.FINAL, "Stranded", reason)
@@ -116,7 +131,7 @@ def descend(spot: Spot, unit: Unit) -> Move:
         return _stay_uncertain(unit)
     if spot.lists_items:
         return conclude(spot, unit)
-    fresh = replace(unit, tries=0, crashes=0, suspect="", children=())
+    fresh = replace(unit, tries=0, crashes=0, suspect="", delegated=False)
     if fallback := _next_fallback(spot, unit):
         fresh.status, fresh.phase, fresh.role = StepStatus.FAILED_RETRYABLE, Phase.READY, fallback
         return Move(fresh, "sent to fallback")
@@ -198,7 +213,8 @@ def _retry(spot: Spot, unit: Unit, retry_after: float | None = None, *, at_once:
     if is_forward(unit.role) and not unit.unsure and spot.time_left is not None and delay >= spot.time_left:
         return None
     status = unit.status if unit.closed else StepStatus.FAILED_RETRYABLE
-    waits = replace(unit, status=status, phase=Phase.DELAYED if delay else Phase.READY, children=())
+    waits = replace(unit, status=status, phase=Phase.DELAYED if delay else Phase.READY)
+    waits.delegated = unit.delegated and at_once  # a crash here does not stop the work elsewhere
     return Move(waits, f"retry in {delay:.3g} s" if delay else "run again", delay)
 
 

@@ -93,7 +93,7 @@ def _is_outdated(decision: Decision, step: StepPlan) -> bool:
 
 def _is_busy(decision: Decision, step: StepPlan) -> bool:
     unit = decision.unit(step)
-    waits_for_person = unit.phase is Phase.PARKED and not unit.children
+    waits_for_person = unit.phase is Phase.PARKED and not unit.delegated
     return bool(unit.phase and not waits_for_person) or bool(decision.tally(step).busy)
 
 

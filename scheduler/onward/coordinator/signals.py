@@ -41,6 +41,13 @@ def check_clock(decision: Decision, step: StepPlan) -> None:
     decision.move(step, descend(Spot(step), replace(unit, error=error, due=0, reason="")))
 
 
+def end_wait(decision: Decision, step: StepPlan) -> None:
+    """Have a step's handler called again once the signal that it waits for has ended."""
+    unit = decision.unit(step)
+    if unit.signal and unit.phase is Phase.PARKED and decision.run.units[unit.signal].closed:
+        decision.amend(step, phase=Phase.READY, children=(), signal="", due=0, asks=False)
+
+
 def remember_values(decision: Decision, signal: StepPlan) -> None:
     """Tie an answer to those of its readers' inputs that exist by now. The others are tied as a reader starts."""
     basis = decision.unit(signal).basis

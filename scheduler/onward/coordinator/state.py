@@ -46,8 +46,8 @@ AFTERMATH_ROLES = frozenset({COMPENSATE, UNDO})
 def must_finish(phase: Phase, in_aftermath: bool, lists_items: bool, is_unresolved: bool, acts: bool) -> bool:
     """Whether a unit goes on although its run no longer waits for it. The ledger's scripts get this as a table.
 
-    That is a compensator or an undo; a write that is uncertain, or a step with children, which are both unresolved;
-    and a running step that acts, which is a write or one that may start children.
+    That is a compensator or an undo; a write that is uncertain, or a step whose work goes on elsewhere, which
+    are both unresolved; and a running step that acts, which is a write or one that may start such work.
     """
     if phase is Phase.IDLE or in_aftermath:
         return phase is not Phase.IDLE
@@ -103,9 +103,14 @@ class Unit(Struct, omit_defaults=True, rename={"has_questions": "conflicted"}):
     resume: str = RUN  # the role that the reconciler is checking on
     error: Failure | None = None
     halted: bool = False  # nobody awaits it, but it may not be cut short
+
+    # Its handler's wait. A parked unit is ready again at the first of `children`, `signal` and `due`.
     children: tuple[str, ...] = ()
-    asks: bool = False  # parked on child runs that all wait for a person
-    spawned: bool = False
+    any_child: bool = False
+    signal: str = ""
+    asks: bool = False  # all that it waits for depends on a person
+    delegated: bool = False  # child runs or a task do its work, from its wait until its handler returns or fails
+    spawned: bool = False  # it has started a child run, in any attempt
 
     # How it ended.
     version: int = 1

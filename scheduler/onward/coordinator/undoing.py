@@ -37,4 +37,4 @@ def owes_undo(unit: Unit) -> bool:
 
 def for_undo(unit: Unit, phase: Phase) -> Unit:
     """The unit, handed to its undo with fresh budgets."""
-    return replace(unit, role=UNDO, phase=phase, tries=0, crashes=0, stuck=None, children=())
+    return replace(unit, role=UNDO, phase=phase, tries=0, crashes=0, stuck=None, delegated=False)

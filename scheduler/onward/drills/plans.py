@@ -49,7 +49,7 @@ def _drilled(step: StepPlan, role: str) -> StepPlan:
 
 
 def _harmless(plan: Plan, drilled: StepPlan, step: StepPlan) -> StepPlan:
-    if step.writes or step.is_signal or step.nested:
+    if step.writes or step.is_signal or step.delegates:
         # A child is a run of its own, with compensators, figures and dead letters.
         what = "a write" if step.writes else "a signal" if step.is_signal else "a step that starts other runs or tasks"
         remedy = "a step between the two" if step.is_map else repr(step.name)

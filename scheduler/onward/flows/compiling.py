@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+from onward.flows.children import MAX_NESTING, undo_children
 from onward.flows.compatibility import cannot_match, item_type
 from onward.flows.deploys import SHAPES
 from onward.flows.errors import NOTHING, DefinitionError, InputError, Nothing
 from onward.flows.handlers import Edge, Handler
-from onward.flows.nesting import MAX_NESTING, undo_children
 from onward.flows.options import check_step
 from onward.flows.outcomes import Outcome
 from onward.flows.plan import (
@@ -255,7 +255,7 @@ def _plan_step(node: Node, min_ok: float) -> StepPlan:
         breaker=BreakerPlan(breaker.failures, breaker.reset_after) if breaker else None,
         repairs=compensator is not None and compensator.hints["return"] is not type(None),
         is_signal=node.is_signal,
-        nested=node.nested,
+        delegates=node.delegates,
         child_flows=tuple(child.name for child in node.children),
         child_writes=any(step.writes for step in below),
         is_map=node.is_map,

@@ -3,14 +3,11 @@
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from onward.flows.errors import OnwardError
 from onward.flows.outcomes import Failure
 from onward.flows.statuses import StepStatus
-
-if TYPE_CHECKING:
-    from onward.flows.nesting import Nest
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,10 +77,6 @@ class Context(Protocol):
     @property
     def rulings(self) -> Mapping[str, Any]:
         """What people have decided about this run's conflicts, by claim."""
-
-    @property
-    def nest(self) -> "Nest":
-        """For a step that waits for other runs: how it starts and reads them."""
 
 
 running: ContextVar[Context | None] = ContextVar("onward_attempt", default=None)

@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
 from onward.flows.arguments import Arguments
+from onward.flows.children import child_handler
 from onward.flows.compiling import compile_plan
 from onward.flows.errors import NOTHING, DefinitionError, InputError
 from onward.flows.handlers import Edge, check_called, check_options
 from onward.flows.names import Duration, checked_name, optional_seconds, switch
-from onward.flows.nesting import child_handler
 from onward.flows.plan import MAX_STEPS, Mode, Plan
 from onward.flows.policy import FinalAction, FlowOptions, MapOptions, Retry, StepOptions
 from onward.flows.steps import Ladder, Many, Map, Node, Plain, Signal, Single, Step
@@ -204,18 +204,18 @@ class Flow(Submittable[[In], Out], Generic[In, Out]):
     ) -> Callable[[Callable[..., Any]], Single[T]]:
         """Run another flow or a job as a step. The decorated function returns the child's input."""
         child = graph_of(flow, f"@{self.name}.child()")
-        return lambda fn: self._nest(Step, child, fn, options)
+        return lambda fn: self._add_child(Step, child, fn, options)
 
     def child_map(
         self, flow: Submittable[..., T], **options: Unpack[MapOptions]
     ) -> Callable[[Callable[..., Any]], Many[T]]:
         """Run another flow or a job for each item. The decorated function returns each child's input."""
         child = graph_of(flow, f"@{self.name}.child_map()")
-        return lambda fn: self._nest(Map, child, fn, options)
+        return lambda fn: self._add_child(Map, child, fn, options)
 
-    def _nest(self, kind: type[N], child: Graph, fn: Callable[..., Any], options: StepOptions) -> N:
+    def _add_child(self, kind: type[N], child: Graph, fn: Callable[..., Any], options: StepOptions) -> N:
         node = self.graph.add(kind, child_handler(fn, child), options)
-        node.nested, node.children, node.child_value = True, [child], child
+        node.delegates, node.children, node.child_value = True, [child], child
         if isinstance(node, Plain):
             node.wrap(fn)
         return node

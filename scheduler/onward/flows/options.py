@@ -19,21 +19,23 @@ _CHILD_TIME = (
 _IDLE_ON_A_CHILD = {
     "timeout": _CHILD_TIME,
     "kill_after": _CHILD_TIME,
-    "concurrency": "in a Limit cannot count child runs that are under way; use Limit(rate=) for their starts, "
-    "child_map(concurrency=) within one run, or a Limit on the child's own steps",
     "breaker": "would never open, since a failed child run is final; put it on the child's own steps",
 }
 _IDLE_ON_A_TASK = {
     "kill_after": "cannot reach the task's process; use CeleryTask(terminate=True), or the task's time_limit",
-    "concurrency": "in a Limit cannot count tasks that are under way; use Limit(rate=) for their sends, "
-    "celery_map(concurrency=) within one run, or the concurrency of the task's own workers",
 }
+_STARVES_CHILDREN = (
+    "in a shared Limit could leave no room for the child runs that its holders wait for; give this step a Limit "
+    "with no name, or put the shared one on the child's own steps"
+)
 
 
 def check_setting(step: StepPlan, option: str, value: object, label: str) -> None:
     """Refuse an option, from code or policy, that is lost on a step whose work is done elsewhere."""
-    if step.nested and not step.is_supervisor and value not in (None, NO_LIMIT):
+    if step.delegates and not step.is_supervisor and value not in (None, NO_LIMIT):
         reasons = _IDLE_ON_A_CHILD if step.child_flows else _IDLE_ON_A_TASK
+        if not step.can_keep_permit(label):
+            reasons = reasons | {"concurrency": _STARVES_CHILDREN}
         if option in reasons:
             raise DefinitionError(f"{label}: {option} {reasons[option]}")
 

@@ -90,7 +90,7 @@ class StepPlan(Struct, frozen=True, omit_defaults=True, dict=True):
     use_compensation: bool = True
     repairs: bool = False  # its compensator returns a value
     is_signal: bool = False
-    nested: bool = False  # it waits for other runs without holding a worker
+    delegates: bool = msgspec.field(default=False, name="nested")  # its work is done by child runs or a Celery task
     child_flows: tuple[str, ...] = ()
     child_writes: bool = False
     is_map: bool = False
@@ -118,6 +118,15 @@ class StepPlan(Struct, frozen=True, omit_defaults=True, dict=True):
     def writes(self) -> bool:
         """Whether it changes the world, itself or through a child, and so takes no draft."""
         return self.effect or self.child_writes
+
+    @property
+    def acts(self) -> bool:
+        """Whether an attempt may start something that outlasts it: a write, a child run or a task."""
+        return self.effect or self.delegates
+
+    def can_keep_permit(self, path: str) -> bool:
+        """Whether it may hold a permit through a wait. A limit that other steps share could starve its child runs."""
+        return self.delegates and not (self.child_flows and self.limit and self.limit.name != path)
 
     @property
     def is_supervisor(self) -> bool:

@@ -74,7 +74,7 @@ class Node:
         is_number = isinstance(self.min_ok, int | float) and not isinstance(self.min_ok, bool)
         if self.min_ok is not None and not (is_number and 0 <= self.min_ok <= 1):
             raise DefinitionError(f"{label}: min_ok is {self.min_ok!r}; give a fraction from 0 to 1, as in 0.8")
-        self.nested = False
+        self.delegates = False
         self.asks_guards = False  # its handler asks the limit and the breaker itself, for some of its calls
         self.children: list[Graph] = []
         self.child_value: Graph | None = None  # the child whose output is this step's value

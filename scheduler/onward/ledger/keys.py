@@ -74,7 +74,7 @@ class RunKey(StrEnum):
     WAITING_ITEMS = ":todo:"
     CHILDREN = ":children:"
     HISTORY = ":history"
-    MEMOS = ":memos"
+    JOURNALS = ":journals"
     QUESTIONS = ":disputes"
     ANSWERS = ":rulings"
 

@@ -105,7 +105,7 @@ def read_settled(ledger: Ledger, run_ids: Sequence[str]) -> tuple[dict[str, Snap
     return {run_id: Snapshot(ledger, run_id, (now, fields, None)) for run_id, fields in read}, bool(running)
 
 
-def _read_bounded(ledger: Ledger, key: str, fields: Sequence[str | bytes], group: int = 1) -> Iterator[bytes | None]:
+def read_bounded(ledger: Ledger, key: str, fields: Sequence[str | bytes], group: int = 1) -> Iterator[bytes | None]:
     """Fields of a hash, in calls that are bounded in count and in bytes. A `group` in a row is read at one moment."""
     first, page = 0, PAGE
     while first < len(fields):
@@ -116,7 +116,7 @@ def _read_bounded(ledger: Ledger, key: str, fields: Sequence[str | bytes], group
 
 def read_fields(ledger: Ledger, run_id: str, fields: Sequence[str]) -> list[bytes | None]:
     """Some of a run's fields. A step's record and its value, which follow each other, are from the same moment."""
-    return list(_read_bounded(ledger, Key.RUN + run_id, fields, group=2))
+    return list(read_bounded(ledger, Key.RUN + run_id, fields, group=2))
 
 
 @dataclass(slots=True)
@@ -137,10 +137,10 @@ def read_items(
     for first in range(0, len(indexes), PAGE):
         page = indexes[first : first + PAGE]
         fields = [kind + index for index in map(str, page) for kind in (Field.STATE, second)]
-        stored = _read_bounded(ledger, items + step.name, fields, group=2)
+        stored = read_bounded(ledger, items + step.name, fields, group=2)
         names: Iterable[bytes | None] = repeat(None)
         if step.keyed_by:
-            names = _read_bounded(ledger, items + step.keyed_by, [f"{Field.ITEM_KEY}{index}" for index in page])
+            names = read_bounded(ledger, items + step.keyed_by, [f"{Field.ITEM_KEY}{index}" for index in page])
         yield from map(Item, page, map(records.unpack_unit, stored), stored, names)
 
 
@@ -155,11 +155,6 @@ def read_history(ledger: Ledger, run_id: str, step: str, item: int | None = None
     fields = [f"{step}|{'' if item is None else item}|{slot}" for slot in range(HISTORY_SLOTS)]
     stored = ledger.ask("HMGET", f"run:{run_id}:history", *fields)
     return sorted((records.read_entry(entry) for entry in stored if entry), key=lambda entry: entry.number)
-
-
-def read_memo(ledger: Ledger, ref: str) -> bytes | None:
-    """What a nested step last stored for itself. `ref` is "run|step" or "run|step|item"."""
-    return ledger.ask("HGET", f"run:{ref.partition('|')[0]}:memos", ref)  # type: ignore[no-any-return]
 
 
 def read_answers(ledger: Ledger, run_id: str) -> dict[str, Answer]:

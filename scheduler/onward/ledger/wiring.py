@@ -51,7 +51,7 @@ def wire(plan: Plan) -> bytes:
         "signals": bool(plan.signals),
         "deadlines": bool(clocks),
         "roots": [step.name for step in roots],
-        "steps_with_keys": [step.name for step in plan.steps if step.is_map or step.nested],
+        "steps_with_keys": [step.name for step in plan.steps if step.is_map or step.child_flows],
         "steps": {
             step.name: _wire_step(plan, step, clocks.get(step.name), hard) | chords[step.name] for step in plan.steps
         },
@@ -122,8 +122,10 @@ def _wire_step(plan: Plan, step: StepPlan, clocks: list[str] | None, hard: dict[
             "starts_deadlines": clocks,
             "deadline": step.deadline,
             "effect": step.effect,
+            "acts": step.acts,
             "writes": step.writes,
-            "nested": step.nested,
+            "has_children": bool(step.child_flows),
+            "keeps_permit": bool(step.limit) and step.can_keep_permit(f"{plan.name}.{step.name}"),
             "limited": step.limit is not None,
             "map": step.is_map,
             "concurrency": step.concurrency,

@@ -13,11 +13,12 @@ from onward.coordinator import ladder
 from onward.coordinator.admission import Verdict, admit, asks_in_doubt, refuse, versions
 from onward.coordinator.classify import classify
 from onward.coordinator.state import Move, Phase
+from onward.flows.children import undo_children
 from onward.flows.deploys import MisfitError
 from onward.flows.errors import NOTHING, FinalError, InputError, StepError, StepTimeout, UnavailableError
-from onward.flows.nesting import Suspend, undo_children
 from onward.flows.outcomes import Failure
 from onward.flows.plan import COMPENSATE, RECONCILE, RUN, UNDO, EdgePlan, is_forward
+from onward.flows.resuming import Wait
 from onward.flows.secrets import secrets_in
 from onward.flows.statuses import Kind, StepStatus
 from onward.ledger.attempts import Settlement, settlement
@@ -44,6 +45,7 @@ class Attempt(Situation):
     """Call `prepare`, then the function that it gives, then `returned` or `raised`."""
 
     called = False
+    passed_guards = False
     timed_out = False
     announced = False  # to Flower
     kill_at = 0.0
@@ -74,11 +76,11 @@ class Attempt(Situation):
         if work.head.has_questions and read.must_await_answer():
             raise NoCall(Move(replace(work.unit, status=StepStatus.PENDING, phase=Phase.IDLE)))
         if read.units and routine.is_forward:
-            if work.unit.children:  # they were started on what it read before
+            if work.unit.delegated:  # that work was started on what it read before
                 self.trusted = self.trusted and work.unit.read == versions(read.units)
             else:
                 work.unit.read = versions(read.units)
-        if routine.when and not work.unit.children:
+        if routine.when and not work.unit.delegated:
             self._admit(routine.when.plan.edges)
             if not routine.when.fn(**read.arguments(routine.when)):
                 raise NoCall(refuse(self.spot, work.unit, Verdict.NOT_TAKEN, [], read.units))
@@ -88,13 +90,13 @@ class Attempt(Situation):
             self._open_map()
         if routine.plan.trial_of == work.step and routine.role == RUN:
             raise NoCall(ladder.descend(self.spot, work.unit))
-        if work.unit.children:
+        if work.unit.delegated:
             read.check_child()
         fn = routine.handler.fn
         self.arguments = read.arguments(routine.handler)
         if routine.role == UNDO:
             fn = self._prepare_undo()
-        if routine.is_guarded and not work.unit.children and not routine.node.asks_guards:
+        if routine.is_guarded and not work.unit.delegated and not routine.node.asks_guards:
             self.pass_guards()
         return self.host.intercept(self, fn) if self.host.intercept else fn
 
@@ -152,6 +154,7 @@ class Attempt(Situation):
         if answer == "OPEN":
             move = ladder.descend(self.spot, replace(unit, error=BREAKER_OPEN))
             raise NoCall(ladder.logged(move, unit, 0, BREAKER_OPEN))
+        self.passed_guards = True
 
     def returned(self, value: object) -> Settlement | None:
         """The handler gave a value."""
@@ -167,8 +170,8 @@ class Attempt(Situation):
         except InputError as error:
             return self.raised(error)
         move = ladder.succeed(unit, data, untrusted=not self.trusted)
-        if self.nested:
-            self.nested.mark(move.unit)
+        if self._child_runs:
+            self._child_runs.mark(move.unit)
         return self._settle(move, None)
 
     def raised(self, error: BaseException) -> Settlement | None:
@@ -176,14 +179,14 @@ class Attempt(Situation):
         work, unit = self.work, self.work.unit
         if isinstance(error, NoCall):
             return settlement(work, error.move, extras=error.extras) if error.move else None
-        if isinstance(error, Suspend) and self.routine.step.nested:
-            return self._suspend(error)
+        if isinstance(error, Wait):
+            return self._wait(error)
         if self.cancelled and self.called and self.spot.is_write(unit.role):
             return self._settle(ladder.lose(self.spot, unit, WRITE_STOPPED, charged=False), WRITE_STOPPED)
         if self.cancelled or (isinstance(error, UnavailableError) and not self.called):
             return settlement(work, ladder.unstart(unit, delay=LOOK_AGAIN))
-        if self.routine.step.nested and not self.routine.step.effect and work.abandoned and not unit.closed:
-            return settlement(work, Move(replace(unit, status=StepStatus.PENDING, phase=Phase.IDLE, children=())))
+        if unit.delegated and not self.routine.step.effect and work.abandoned and not unit.closed:
+            return settlement(work, Move(replace(unit, status=StepStatus.PENDING, phase=Phase.IDLE, delegated=False)))
         spot = self.spot
         failure = self._classify(error, write=self.called and spot.is_write(unit.role))
         if failure.kind is Kind.UNCERTAIN and self.routine.step.child_writes and self.routine.is_forward:
@@ -205,17 +208,13 @@ class Attempt(Situation):
         """The attempt's name for people: "flow.step"."""
         return f"{self.routine.plan.name}.{self.work.step}"
 
-    def _suspend(self, wish: Suspend) -> Settlement:
-        move = ladder.unstart(self.work.unit, delay=wish.delay)
-        move.unit.children = wish.children
-        if wish.children:
-            # With a delay they are work outside the ledger, which is looked at from time to time.
-            move.unit.status, move.unit.reason = self.work.unit.status, wish.reason
-            move.unit.phase = Phase.DELAYED if wish.delay else Phase.PARKED
-        extras: dict[str, Any] | None = None if wish.memo is None else {"memo": wish.memo.decode()}
-        if extras and not wish.children and (breaker := self.routine.step.breaker):  # a decider has answered
-            extras["breaker"] = guards.breaker_news(breaker, None)
-        self.move = move
+    def _wait(self, awaited: Wait) -> Settlement | None:
+        if awaited.signal and (self.routine.is_item or awaited.signal not in self.routine.plan.signals):
+            return self.raised(FinalError(f"{self.label} cannot wait for the signal {awaited.signal!r}"))
+        self.move = move = ladder.wait(self.work.unit, awaited)
+        extras = self.journal.extras()
+        if self.passed_guards and not move.unit.delegated and (breaker := self.routine.step.breaker):
+            extras["breaker"] = guards.breaker_news(breaker, None)  # the call that it let through has answered
         return settlement(self.work, move, cost=self._cost(), extras=extras)
 
     def _classify(self, error: BaseException, *, write: bool) -> Failure:
@@ -248,13 +247,13 @@ class Attempt(Situation):
         elapsed = time.monotonic() - self.began
         unit.took = elapsed * 1000
         unit.attempts += started.role == RUN and not routine.lists_items
-        unit.reason, unit.since, unit.due, unit.waiting, unit.children = "", 0, 0, -1, ()
+        unit.reason, unit.since, unit.due, unit.waiting, unit.delegated = "", 0, 0, -1, False
         unit.suspect, unit.lost = "", unit.lost if failure else ()  # its process has survived it
         if failure or started.logged or started.role != RUN:
             ladder.logged(move, started, unit.took, failure)
-        extras = None
+        extras = self._journal.extras() if self._journal else None
         if self._questions and failure is None:
-            extras, unit.has_questions = self._questions.extras(), self._questions.any_open
+            extras, unit.has_questions = (extras or {}) | self._questions.extras(), self._questions.any_open
         if routine.step.breaker and self.called and started.role == RUN:
             extras = (extras or {}) | {"breaker": guards.breaker_news(routine.step.breaker, failure)}
         self.move, self.error = move, failure

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Unpack, overload
 
 import msgspec
+from msgspec.structs import replace
 
-from onward.flows.context import context
-from onward.flows.errors import DefinitionError, FinalError, TransientError, UncertainError
+from onward.flows.errors import DefinitionError, FinalError, TransientError, UnavailableError, UncertainError
 from onward.flows.flow import Flow
 from onward.flows.names import switch
-from onward.flows.nesting import Suspend
 from onward.flows.policy import MapOptions, StepOptions
+from onward.flows.resuming import Wait, resumable
 from onward.flows.steps import Many, Map, Node, Plain, Single, Step
 
 if TYPE_CHECKING:
@@ -33,12 +33,14 @@ LONGEST_EXPIRY = 10 * 365 * 86400  # a step with no timeout sends a message that
 _OURS = frozenset({"args", "kwargs", "task_id", "expires", "ignore_result"})
 
 
-class _Sent(msgspec.Struct):
-    """The memo of a task that was sent. Times are on the ledger's clock."""
+class _Sent(msgspec.Struct, omit_defaults=True):
+    """The journal's entry for the latest task. Times are on the ledger's clock."""
 
     task_id: str
     at: float
     deadline: float
+    in_doubt: bool = False  # it was about to be sent
+    number: int = 0  # how many tasks of this attempt were left in doubt before it
 
 
 @dataclass(frozen=True)
@@ -110,63 +112,82 @@ def _declare(
         return _Call(task, is_write=node.effect).advance(lambda: fn(**inputs))
 
     node = flow.graph.add(kind, run, options)
-    node.nested, node.declared_type = True, type(None) if returns is None else returns
+    node.delegates, node.declared_type = True, type(None) if returns is None else returns
     if isinstance(node, Plain):
         node.wrap(fn)
     return node
 
 
 class _Call:
-    """One attempt's task. Its id is the same after a crash, and new for a retry or a replay."""
+    """One attempt's task. Its id is in the journal before it is sent, and no id is sent twice."""
 
     def __init__(self, task: CeleryTask, *, is_write: bool) -> None:
         self._task, self._is_write = task, is_write
-        self._nest = nest = context().nest
-        self._id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{context().idempotency_key}.{nest.life}.{nest.failures}"))
+        self._step = resumable()
+        self._id = self._task_id(0)
+
+    def _task_id(self, number: int) -> str:
+        """The same after a crash, and new for a retry or a replay."""
+        step = self._step
+        name = f"{step.idempotency_key}.{step.life}.{step.failures}" + (f".{number}" if number else "")
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, name))
 
     def advance(self, arguments: Callable[[], object]) -> object:
-        """The task's result, once it has one. Until then this raises `Suspend`."""
-        nest, memo = self._nest, self._nest.memo()
-        sent = msgspec.json.decode(memo, type=_Sent) if memo else None
-        if sent is None or sent.task_id != self._id:
-            sent = self._send(arguments())
-            raise self._wait(sent, memo=msgspec.json.encode(sent))
+        """The task's result, once it has one. Until then this raises `Wait`."""
+        entries = (msgspec.json.decode(entry, type=_Sent) for entry in self._step.journal.read())
+        sent = next((entry for entry in entries if entry.task_id == self._task_id(entry.number)), None)
+        self._id = sent.task_id if sent else self._id
+        if sent is None or sent.in_doubt:
+            sent = replace(self._send(arguments(), sent), in_doubt=False)
+            self._step.journal.append(msgspec.json.encode(sent), reset=True)
+            raise self._wait(sent)
         meta = self._poll()
         if meta.get("status") == "SUCCESS":
             return meta["result"]
-        is_late = nest.now >= sent.deadline
+        is_late = self._step.now >= sent.deadline
         if meta.get("status") == "FAILURE" or (meta.get("status") == "REVOKED" and not is_late):
             raise self._failure(meta)
         if is_late:
             self._revoke()
             raise TimeoutError(f"no result from the task {self._task.name} in {sent.deadline - sent.at:.3g} s")
-        if not self._is_write and not nest.is_wanted():
+        if not self._is_write and not self._step.is_wanted:
             self._revoke()
             raise FinalError(f"the task {self._task.name} was revoked, since the run no longer awaits it")
         raise self._wait(sent)
 
-    def _send(self, arguments: object) -> _Sent:
+    def _send(self, arguments: object, doubted: _Sent | None) -> _Sent:
+        """Send the task, unless the backend knows it. One that a crash left in doubt gives way to a new one."""
         from celery.backends.base import DisabledBackend
         from celery.backends.rpc import RPCBackend
 
-        task = self._task
+        task, step = self._task, self._step
         if not isinstance(arguments, tuple | Mapping):
             raise FinalError(f"the arguments of {task.name} are a tuple or a dict, not {type(arguments).__name__}")
         if isinstance(task.app.backend, DisabledBackend | RPCBackend):
             raise FinalError(f"the Celery app of {task.name} needs a result_backend other than rpc://")
         try:
-            # After a crash between the send and its record, the backend may know the task already.
-            is_new = task.app.backend.get_task_meta(self._id, cache=False)["status"] == "PENDING"
+            is_known = task.app.backend.get_task_meta(self._id, cache=False)["status"] != "PENDING"
         except Exception as error:
             raise TransientError(f"the result backend of {task.name} did not answer") from error
-        now, allowed = self._nest.now, context().remaining
-        if is_new:
-            args, kwargs = (arguments, {}) if isinstance(arguments, tuple) else ((), dict(arguments))
-            # A revoke reaches only workers that are up, so the message expires as well.
-            expires = allowed if allowed < LONGEST_EXPIRY else None
-            ours = {"task_id": self._id, "expires": expires, "ignore_result": False, "add_to_parent": False}
-            task.app.send_task(task.name, args, kwargs, **{**(task.options or {}), **ours})
-        return _Sent(self._id, now, now + allowed)
+        now, allowed = step.now, step.remaining
+        if is_known:
+            return doubted or _Sent(self._id, now, now + allowed)
+        number = doubted.number + 1 if doubted else 0
+        sent = _Sent(self._task_id(number), now, now + allowed, in_doubt=True, number=number)
+        step.journal.append(msgspec.json.encode(sent), reset=True)
+        try:
+            step.journal.flush()
+        except UnavailableError as error:
+            raise TransientError(f"the task {task.name} was not sent, since the ledger did not answer") from error
+        if doubted:
+            self._revoke()
+        self._id = sent.task_id
+        args, kwargs = (arguments, {}) if isinstance(arguments, tuple) else ((), dict(arguments))
+        # A revoke reaches only workers that are up, so the message expires as well.
+        expires = allowed if allowed < LONGEST_EXPIRY else None
+        ours = {"task_id": self._id, "expires": expires, "ignore_result": False, "add_to_parent": False}
+        task.app.send_task(task.name, args, kwargs, **{**(task.options or {}), **ours})
+        return sent
 
     def _poll(self) -> Mapping[str, Any]:
         try:
@@ -176,10 +197,10 @@ class _Call:
             logger.warning("the result of the task %s cannot be read: %s", self._task.name, type(error).__name__)
             return {}
 
-    def _wait(self, sent: _Sent, memo: bytes | None = None) -> Suspend:
-        now = self._nest.now
+    def _wait(self, sent: _Sent) -> Wait:
+        now = self._step.now
         delay = max(FIRST_POLL, min((now - sent.at) / 10, SLOWEST_POLL, sent.deadline - now))
-        return Suspend([self._id], delay=delay, memo=memo, reason=f"waits for the task {self._task.name}[{self._id}]")
+        return Wait(seconds=delay, delegated=True, reason=f"waits for the task {self._task.name}[{self._id}]")
 
     def _revoke(self) -> None:
         try:

@@ -14,6 +14,7 @@ from onward.ledger import runs
 from onward.ledger.attempts import Work
 from onward.ledger.ledger import Ledger
 from onward.ledger.records import unpack_unit
+from onward.runtime.child_runs import child_id
 from onward.runtime.outcomes import item_outcomes, outcome_of
 from onward.runtime.routine import Routine
 
@@ -58,7 +59,7 @@ class Inputs:
     def must_await_answer(self) -> bool:
         """In a run with a question: whether this is an unstarted write of a streaming map, which lists it again."""
         unit = self.work.unit
-        is_new = unit.role == RUN and not (unit.attempts or unit.unsure or unit.children or unit.spawned)
+        is_new = unit.role == RUN and not (unit.attempts or unit.unsure or unit.delegated or unit.spawned)
         return is_new and self.routine.is_item and self.routine.step.writes and self.owner.streaming
 
     def admissible(self, edges: Iterable[EdgePlan]) -> list[EdgePlan]:
@@ -84,7 +85,7 @@ class Inputs:
         """Raise `MisfitError` if the value of the step's child run is for another release to read."""
         child = self.routine.node.child_value
         if child and child.result_node and self.routine.is_forward:
-            (data,) = runs.read_fields(self.ledger, self.work.unit.children[0], [f"v:{child.result_node.name}"])
+            (data,) = runs.read_fields(self.ledger, child_id(self.work.ref), [f"v:{child.result_node.name}"])
             if data:
                 self.routine.node.codec.decode(data)
 

@@ -161,7 +161,7 @@ class _Review:
 
     def _is_mismarked(self, unit: Unit) -> bool:
         """Whether the same item now comes from a list that is trusted more, or less, than it was."""
-        has_own_list = not self.step.upstream and not self.step.nested
+        has_own_list = not self.step.upstream and not self.step.delegates
         return has_own_list and unit.status is StepStatus.SUCCESS and unit.trusted != self.trusted
 
     def _next_life(self, index: int, unit: Unit, *, outdated: bool) -> Move | None:

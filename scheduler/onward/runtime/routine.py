@@ -48,7 +48,7 @@ class Routine:
         )
         self.read_input = input_reader(graph.input_codec, plan) if self.input_schema else graph.input_codec.decode
         self.node = self._as_in_run(self.node)
-        if self.node.codec.has_iterables and role != UNDO and not step.nested:
+        if self.node.codec.has_iterables and role != UNDO and not step.delegates:
             self.handler = copy.copy(self.handler)
             self.handler.fn = draining(self.handler.fn)
         self.edges = self.handler.plan.edges

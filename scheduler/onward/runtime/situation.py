@@ -12,9 +12,10 @@ from onward.flows.outcomes import Failure
 from onward.flows.plan import RECONCILE, RUN, is_forward
 from onward.ledger import runs
 from onward.ledger.attempts import Work
+from onward.ledger.journals import AttemptJournal
+from onward.runtime.child_runs import AttemptChildRuns
 from onward.runtime.host import Host
 from onward.runtime.inputs import Inputs
-from onward.runtime.nest import RunNest
 from onward.runtime.outcomes import key_of
 from onward.runtime.questions import AttemptQuestions
 from onward.runtime.routine import routine_for
@@ -26,12 +27,13 @@ def attempt_id(ref: str, number: int) -> str:
 
 
 class Situation:
-    """Implements `Context`. Nothing is worked out until a handler asks for it."""
+    """Implements `Context` and `Resumable`. Nothing is worked out until a handler asks for it."""
 
     read: Inputs
     cancelled = False
     _questions: AttemptQuestions | None = None
-    nested: RunNest | None = None
+    _journal: AttemptJournal | None = None
+    _child_runs: AttemptChildRuns | None = None
 
     def __init__(self, host: Host, work: Work) -> None:
         self.host = host
@@ -42,7 +44,7 @@ class Situation:
         self.run_left: float | None = None
         if deadline and is_forward(unit.role):
             self.run_left = (deadline - unit.started) / 1000
-            if not unit.unsure and not unit.children:
+            if not unit.unsure and not unit.delegated:
                 self.timeout = min(self.timeout, self.run_left)
         self.began = time.monotonic()
 
@@ -109,9 +111,38 @@ class Situation:
         return self._questions
 
     @property
-    def nest(self) -> RunNest:
-        self.nested = self.nested or RunNest(self.host, self.work)
-        return self.nested
+    def journal(self) -> AttemptJournal:
+        self._journal = self._journal or AttemptJournal(self.host.ledger, self.work)
+        return self._journal
+
+    @property
+    def child_runs(self) -> AttemptChildRuns:
+        self._child_runs = self._child_runs or AttemptChildRuns(self.host, self.work)
+        return self._child_runs
+
+    @property
+    def delegated(self) -> bool:
+        return self.work.unit.delegated
+
+    @property
+    def life(self) -> int:
+        return self.work.unit.version
+
+    @property
+    def failures(self) -> int:
+        return self.work.unit.tries
+
+    @property
+    def now(self) -> float:
+        return self.work.unit.started / 1000 + time.monotonic() - self.began
+
+    @property
+    def deadline(self) -> float | None:
+        return self.work.head.deadline / 1000 or None
+
+    @property
+    def is_wanted(self) -> bool:
+        return not self.work.abandoned
 
     def own_value(self) -> Any:
         """The value that the unit has now."""

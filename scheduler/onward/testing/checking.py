@@ -119,7 +119,7 @@ def _run_to_the_end(app: App, graph: Graph, data: bytes, stand_ins: StandIns, fa
                 signalled.add((run_id, step.name))
                 node = app.host.catalog.graphs[report.flow].nodes[step.name]
                 app.run(run_id).signal(step.name, stand_ins.value_of(node), by="a check")
-            for child in runs.read_children(app.host.ledger, run_id, step.name) if step.nested else ():
+            for child in runs.read_children(app.host.ledger, run_id, step.name) if step.child_flows else ():
                 deliver_signals(child)
         return report
 

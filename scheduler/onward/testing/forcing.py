@@ -85,7 +85,7 @@ class Script:
 
 def sends_celery_task(node: Node, role: str) -> bool:
     """Whether the handler hands its work to another Celery app. Only those wait, and have no child flow."""
-    return role == RUN and node.nested and not node.children and node.declared_type is not NOTHING
+    return role == RUN and node.delegates and not node.children and node.declared_type is not NOTHING
 
 
 def find_handlers(catalog: Catalog, target: object, role: str | None, item: str | int | None) -> Handlers:

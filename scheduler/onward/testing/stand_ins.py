@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 
 from onward.client.app import App
 from onward.client.report import Report
+from onward.flows.children import undo_children
 from onward.flows.errors import NOTHING, InputError, NotFoundError
 from onward.flows.flow import Graph
 from onward.flows.names import nearest
-from onward.flows.nesting import undo_children
 from onward.flows.plan import COMPENSATE, RECONCILE, RUN, UNDO, is_forward
 from onward.flows.schemas import encode_by_schema
 from onward.flows.steps import Node

@@ -96,7 +96,7 @@ def _fitted(text: str) -> str:
 
 
 def _box(step: StepPlan, view: StepView | None) -> Box:
-    traits = {"signal": step.is_signal, "map": step.is_map, "child flow": step.nested, "write": step.effect}
+    traits = {"signal": step.is_signal, "map": step.is_map, "child flow": step.delegates, "write": step.effect}
     marks = [word for word, has in (traits | {"conditional": step.when is not None}).items() if has]
     box = Box(step.name, _fitted(step.name), ", ".join(marks) or "step", "tone-plain", step.is_map)
     used = set()

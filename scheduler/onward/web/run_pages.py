@@ -60,7 +60,7 @@ class RunPage(Page):
         focus = next((name for name in (self.text("step"), *run.blockers, *run.gaps) if name in views), None)
         first = list(views).index(focus) // graph.MAX_STEPS * graph.MAX_STEPS if focus else 0
         listed = run.steps[first : first + graph.MAX_STEPS]
-        rounds = {step.name: self._rounds(report, step.name) for step in listed if plan.by_name[step.name].nested}
+        rounds = {step.name: self._rounds(report, step.name) for step in listed if plan.by_name[step.name].child_flows}
         return {
             "run": run,
             "plan": plan,

@@ -13,6 +13,7 @@ local sessions = require('sessions')
 local tallies = require('tallies')
 local timers = require('timers')
 local units = require('units')
+local waits = require('waits')
 local writes = require('writes')
 
 local audit = {}
@@ -69,6 +70,10 @@ mend[Phase.DELAYED] = function(unit)
   return true
 end
 
+mend[Phase.PARKED] = function(unit)
+  return waits.is_parked(unit.state) and unit.state.due and mend[Phase.DELAYED](unit)
+end
+
 -- Once its worker's lease covers it again, the usual recovery decides whether it is still running.
 mend[Phase.RUNNING] = function(unit)
   local state = unit.state
@@ -104,7 +109,7 @@ local function check_run(run, pass, mended)
     local unit = units.of_step(run, step)
     local state = unit.state
     is_moving = is_moving or state.phase or (step.map and tallies.get(run, step).busy)
-    needs_timer = needs_timer or (state.phase == Phase.PARKED and state.due)
+    needs_timer = needs_timer or (state.phase == Phase.PARKED and state.due and not waits.is_parked(state))
     check(unit, pass, mended)
   end
   context.effort = context.effort + run.plan.size

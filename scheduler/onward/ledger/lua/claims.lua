@@ -35,7 +35,7 @@ end
 local function cost_in_batch(unit, role)
   local step = unit.step
   if step.map and not unit.item then return (unit.run.head.bytes or 0) < 4096 and 200 or nil end
-  if step.effect or step.nested or step.limited or role ~= Role.RUN then return nil end
+  if step.acts or step.limited or role ~= Role.RUN then return nil end
   return step.recent_cost[role]
 end
 

@@ -1,6 +1,5 @@
 -- The end of a transition. Indexes, retention and notices follow from how each run's head has changed, and then
 -- everything is written.
-local children = require('children')
 local context = require('context')
 local limits = require('limits')
 local lists = require('lists')
@@ -9,6 +8,8 @@ local retention = require('retention')
 local runs = require('runs')
 local stats = require('stats')
 local timers = require('timers')
+local units = require('units')
+local waits = require('waits')
 local writes = require('writes')
 
 local finish = {}
@@ -57,7 +58,7 @@ function finish.tell_parents()
       local newly_settled = head.settled and not run.was_settled
       if newly_settled or (head.status == RunStatus.WAITING) ~= (run.was_status == RunStatus.WAITING) then
         run.told_parent = newly_settled
-        children.tell_parent(run)
+        waits.notify(units.find(head.parent))
       end
     end
   end

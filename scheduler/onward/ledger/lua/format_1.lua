@@ -4,6 +4,7 @@
 -- a process's ("held:ID") or a pause's. Sessions were "hold:ID" and "holds:WORKER". One index, "expiry", held the
 -- time of each run's deletion, and a submit key expired by itself.
 local context = require('context')
+local journals = require('journals')
 local lists = require('lists')
 local maps = require('maps')
 local queues = require('queues')
@@ -18,6 +19,7 @@ local writes = require('writes')
 local format_1 = {}
 local call = redis.call
 local MOST_EFFORT = 1000
+local MEMOS_A_CALL, FEW_MEMOS = 100, 4
 local SET_ASIDE = 'upgrade:'
 local KEPT_KEYS_MS = 30 * Const.DAY_MS
 
@@ -100,6 +102,25 @@ function drain.expiry(key)
   return not found[1]
 end
 
+-- A step that waited kept one memo, which is a valid first entry of its journal. Its `children` could name a Celery
+-- task too, and stayed until it ended.
+function drain.run(key)
+  local run, memos = {key = string.match(key, '^(.+):memos$')}, call('HRANDFIELD', key, MEMOS_A_CALL, 'WITHVALUES')
+  for i = 1, #memos, 2 do
+    local ref = memos[i]
+    journals.write({run = run, ref = ref, state = {hold = '', serial = 0}}, {after = 0, changes = {memos[i + 1]}})
+    writes.hash(key)[ref] = false
+    local unit = units.find(ref)
+    local state = unit and unit.state
+    if state and state.children then
+      state.delegated, state.children = true, state.phase == Phase.PARKED and state.children or nil
+      if unit.item then tallies.count(unit, -1) end  -- not `units.edit`, which would cancel its timer
+      units.save(unit)
+    end
+  end
+  return #memos < 2 * MEMOS_A_CALL
+end
+
 local function parse(key)
   return string.match(key, '^(%l+):(.+)$', #context.prefix + 1)
 end
@@ -114,6 +135,8 @@ function format_1.sort_key(key, to_drain)
   local kind, name = parse(key)
   if kind == 'held' or kind == 'paused' then
     call('LPUSH', to_drain, key)
+  elseif kind == 'run' and string.find(name, '^[^:]+:memos$') then
+    if call('HLEN', key) > FEW_MEMOS then call('RPUSH', to_drain, key) else drain.run(key) end
   elseif kind == 'sent' then
     call('RPUSH', to_drain, key)
   elseif key == context.prefix .. 'expiry' and call('EXISTS', key) == 1 then

@@ -1,8 +1,8 @@
 -- Limits on concurrency and rate, shared by all workers.
 --
--- A permit belongs to an attempt's entry in its session, so it comes back however that attempt ends. Work that is
--- refused waits in its key's own list. When there is room it is woken: it goes to the back of its queue, so that
--- keys take turns, and the room is kept for it.
+-- A permit belongs to an attempt's entry in its session, so it comes back however that attempt ends. A unit whose
+-- work goes on elsewhere takes it over, until a move ends that. Work that is refused waits in its key's own list.
+-- When there is room it is woken: it goes to the back of its queue, so that keys take turns, and the room is kept.
 local context = require('context')
 local lists = require('lists')
 local queues = require('queues')

@@ -1,21 +1,26 @@
 -- Giving a unit its next state, together with the ready entry or the timer that the state calls for.
-local children = require('children')
 local context = require('context')
+local limits = require('limits')
 local queues = require('queues')
 local timers = require('timers')
 local units = require('units')
+local waits = require('waits')
 
 local moves = {}
 
-function moves.apply(unit, state, delay, value, packed)
+-- `permit` names a limit whose permit the unit is given. It keeps one for as long as its work goes on elsewhere.
+function moves.apply(unit, state, delay, value, packed, permit)
   local was_ready = units.edit(unit).phase == Phase.READY
-  unit.state = state
-  if not state.phase then return units.save(unit, value, packed) end
-  if state.phase == Phase.PARKED and state.children then children.park(unit) end
-  if state.phase == Phase.DELAYED then
-    state.due = delay > 0 and context.now + delay or state.due
-    timers.set('unit|' .. unit.ref, state.due)
+  permit, unit.state = permit or unit.state.permit, state
+  if permit and state.delegated and state.phase then
+    state.permit = permit
+  elseif permit then
+    limits.return_permit(permit)
   end
+  if not state.phase then return units.save(unit, value, packed) end
+  if delay > 0 then state.due = context.now + delay end
+  if state.phase == Phase.DELAYED then timers.set('unit|' .. unit.ref, state.due) end
+  if waits.is_parked(state) then waits.park(unit) end
   units.save(unit, value)
   if state.phase == Phase.READY and not was_ready then queues.offer(unit) end
 end

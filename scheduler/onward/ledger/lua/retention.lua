@@ -41,7 +41,7 @@ end
 -- A step may have too many children to let go in one call, so a timer does that.
 function retention.drop_step(run, step)
   if step.map then writes.command('UNLINK', units.items_key(run, step.name), maps.waiting_key(run, step.name)) end
-  if step.nested then timers.set('orphan|' .. run.id .. '|' .. step.name, context.now) end
+  if step.has_children then timers.set('orphan|' .. run.id .. '|' .. step.name, context.now) end
 end
 
 function retention.expire(id)
@@ -50,7 +50,7 @@ function retention.expire(id)
   for _, name in ipairs(run.plan.steps_with_keys) do retention.drop_step(run, run.plan.steps[name]) end
   runs.index(run.plan, run.head.status)[id], retention.index_for(run.head.status)[id] = false, false
   local key = run.key
-  writes.command('UNLINK', key, key .. RunKey.HISTORY, key .. RunKey.MEMOS, key .. RunKey.QUESTIONS,
+  writes.command('UNLINK', key, key .. RunKey.HISTORY, key .. RunKey.JOURNALS, key .. RunKey.QUESTIONS,
     key .. RunKey.ANSWERS)
   context.runs[id] = false
 end

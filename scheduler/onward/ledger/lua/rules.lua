@@ -16,7 +16,7 @@ function rules.must_finish(unit)
   local state, step = unit.state, unit.step
   if not state.phase then return false end
   local row = 1 + (AFTERMATH[state.role or ''] and 8 or 0) + (step.map and not unit.item and 4 or 0)
-    + ((state.unsure or state.children) and 2 or 0) + ((step.effect or step.nested) and 1 or 0)
+    + ((state.unsure or state.delegated) and 2 or 0) + (step.acts and 1 or 0)
   return MUST_FINISH[state.phase][row]
 end
 

@@ -3,6 +3,7 @@
 -- A settlement is three arguments: a row of MessagePack values that `settle` names, the next state, and the value.
 local breakers = require('breakers')
 local graph = require('graph')
+local journals = require('journals')
 local limits = require('limits')
 local maps = require('maps')
 local moves = require('moves')
@@ -21,7 +22,7 @@ local TRUSTED_SUCCESS = {status = Status.SUCCESS}
 local function apply_extras(unit, extras)
   local run = unit.run
   if extras.breaker then breakers.tell(unit.step.path, extras.breaker) end
-  if extras.memo then writes.hash(run.key .. RunKey.MEMOS)[unit.ref] = extras.memo end
+  if extras.journal then journals.write(unit, extras.journal) end
   for _, subject in ipairs(extras.withdrawn or {}) do writes.hash(run.key .. RunKey.QUESTIONS)[subject] = false end
   for subject, text in pairs(extras.questions or {}) do writes.hash(run.key .. RunKey.QUESTIONS)[subject] = text end
   if extras.questions then
@@ -51,14 +52,15 @@ local function drop_item(item)
   units.save(item)
 end
 
--- Takes an attempt out of its session and returns its permit. With `keep` its entry stays, so that its worker,
--- should it come back, finds the attempt there and stops it.
-local function release(session, number, may_have_permit, keep)
+-- Takes an attempt out of its session and returns its permit, or with `hand_over` gives that limit's name. With
+-- `keep` its entry stays, so that its worker, should it come back, finds the attempt there and stops it.
+local function release(session, number, may_have_permit, keep, hand_over)
   local key, field = sessions.key(session), string.format('%d', number)
   local ref, limit
   if may_have_permit or keep then ref, limit = sessions.parse(writes.read(key, field)) end
-  if limit then limits.return_permit(limit) end
   writes.hash(key)[field] = keep and ref or false
+  if hand_over then return limit end
+  if limit then limits.return_permit(limit) end
 end
 settling.release = release
 
@@ -69,7 +71,7 @@ function settling.settle(args, i, keep_entry)
     decode(args[i])
   local unit = units.get(ref, run_id, step_name, item)
   local owned = rules.owns(unit, session, number)
-  release(session, number, not owned or unit.step.limited, keep_entry)
+  local permit = release(session, number, not owned or unit.step.limited, keep_entry, owned and unit.step.keeps_permit)
   if not owned then return nil, unit and unit.step.effect end
   local abandoned = rules.is_abandoned(unit)
   if abandoned and unit.item and not rules.must_finish(unit) then
@@ -84,7 +86,7 @@ function settling.settle(args, i, keep_entry)
   if outcome ~= '' and not unit.run.plan.unlisted then stats.count_attempt(unit.step, role, outcome, took) end
   if entry then units.add_history(unit, state.logged - 1, entry) end
   if extras then apply_extras(unit, extras) end
-  moves.apply(unit, state, delay, value ~= '' and value, packed)
+  moves.apply(unit, state, delay, value ~= '' and value, packed, permit)
   settling.follow_up(unit, old, extras and extras.total)
   if abandoned and not unit.item then runs.need_decision(unit.run) end
   return unit

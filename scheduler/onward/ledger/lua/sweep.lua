@@ -14,6 +14,7 @@ local runs = require('runs')
 local schedules = require('schedules')
 local timers = require('timers')
 local units = require('units')
+local waits = require('waits')
 local writes = require('writes')
 
 local sweep = {}
@@ -29,7 +30,7 @@ local on_timer = {tick = schedules.on_timer, breaker = breakers.on_timer}
 
 function on_timer.unit(ref)
   local unit = units.find(ref)
-  if unit and unit.state.phase == Phase.DELAYED then moves.make_ready(unit) end
+  if unit and unit.state.phase == Phase.DELAYED then moves.make_ready(unit) else waits.notify(unit) end
 end
 
 function on_timer.start(id)

@@ -50,7 +50,7 @@ function units.find(ref)
 end
 
 function units.edit(unit)
-  if unit.state.phase == Phase.DELAYED then timers.cancel('unit|' .. unit.ref) end
+  if unit.state.due then timers.cancel('unit|' .. unit.ref) end
   if unit.item then tallies.count(unit, -1) end
   return unit.state
 end

@@ -1,6 +1,6 @@
 """A supervisor's stored record of its rounds. It outlives crashes and replays, and holds no secret."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
@@ -8,16 +8,15 @@ from pydantic import BaseModel, Field, ValidationError
 from onward.agents.messages import Dispatch, Refusal, Result
 from onward.client.report import Report, moment, snapshot_of
 from onward.flows.errors import NotFoundError
+from onward.flows.resuming import Journal
 from onward.flows.statuses import COMPLETED
 from onward.ledger import runs
+from onward.ledger.journals import read_journal
 
 
-class Order(BaseModel):
-    """A dispatch that was accepted. `basis` has a digest of each input, as it was then."""
+class Progress(BaseModel):
+    """What becomes of a dispatch after its round."""
 
-    id: str
-    dispatch: Dispatch
-    basis: dict[str, str]
     outdated: bool = False  # an input has changed since, so its result is of no use
     kept: bool = False  # it is not run again: it was moved past, or wrote on inputs that have changed since
     run_id: str | None = None
@@ -29,7 +28,15 @@ class Order(BaseModel):
     digest: str | None = None  # of its value
 
 
-class Round(BaseModel):
+class Order(Progress):
+    """A dispatch that was accepted. `basis` has a digest of each input, as it was then."""
+
+    id: str
+    dispatch: Dispatch
+    basis: dict[str, str]
+
+
+class RoundRecord(BaseModel):
     """One decision, after the checks. `basis` is a digest of what it was made on."""
 
     at: float
@@ -41,13 +48,45 @@ class Round(BaseModel):
     refusals: list[Refusal] = Field(default_factory=list)
 
 
-class Minutes(BaseModel):
-    """Every round so far. `began` is when the step's present life did."""
+class _Entry(BaseModel):
+    """What one call of the step added to the log."""
 
     life: int
     began: float
-    rounds: list[Round]
-    passed: list[str] = Field(default_factory=list)  # run ids, under the key `nesting.PASSED`
+    rounds: list[RoundRecord] = Field(default_factory=list)
+    progress: dict[str, Progress] = Field(default_factory=dict)  # of earlier rounds' orders, by id
+    passed: list[str] = Field(default_factory=list)  # run ids, under the key `children.PASSED`
+
+
+class RoundLog:
+    """Every round so far, from the entries of the step's journal. `began` is when the step's present life did."""
+
+    def __init__(self, entries: Iterable[bytes]) -> None:
+        self.life, self.began = 0, 0.0
+        self.rounds: list[RoundRecord] = []
+        self.passed: list[str] = []
+        orders: dict[str, Order] = {}
+        for entry in map(_Entry.model_validate_json, entries):
+            self.life, self.began = entry.life, entry.began
+            self.rounds += entry.rounds
+            self.passed += entry.passed
+            orders |= {order.id: order for one in entry.rounds for order in one.orders}
+            for order_id, progress in entry.progress.items():
+                for name, value in progress:
+                    setattr(orders[order_id], name, value)
+        self._stored_orders = [(order, order.model_copy()) for order in orders.values()]
+        self._stored_rounds, self._stored_passed = len(self.rounds), len(self.passed)
+
+    def save(self, journal: Journal) -> None:
+        """Append what has changed since the log was read. That is done once, as the call ends."""
+        entry = _Entry(
+            life=self.life,
+            began=self.began,
+            rounds=self.rounds[self._stored_rounds :],
+            progress={order.id: order for order, stored in self._stored_orders if order != stored},
+            passed=self.passed[self._stored_passed :],
+        )
+        journal.append(entry.model_dump_json(exclude_defaults=True).encode())
 
     @property
     def orders(self) -> Iterator[Order]:
@@ -73,10 +112,6 @@ class Minutes(BaseModel):
             for order in one.orders:
                 order.launched, order.result, order.digest = False, None, None
 
-    def stored(self) -> bytes:
-        """The memo."""
-        return self.model_dump_json(exclude_defaults=True).encode()
-
 
 def rounds_of(report: Report[Any], step: str) -> list[dict[str, Any]]:
     """A supervisor's rounds so far as plain JSON, without the workers' code. Empty for any other step.
@@ -85,9 +120,9 @@ def rounds_of(report: Report[Any], step: str) -> list[dict[str, Any]]:
     fields and `id`, `outdated`, `run_id` and `status`; the last two are `None` until its run starts.
     """
     plan = snapshot_of(report).plan.by_name.get(step)
-    memo = runs.read_memo(snapshot_of(report).ledger, f"{report.run_id}|{step}") if plan and plan.child_flows else None
+    entries = read_journal(snapshot_of(report).ledger, f"{report.run_id}|{step}") if plan and plan.child_flows else []
     try:
-        rounds = Minutes.model_validate_json(memo or b"").rounds
+        rounds = RoundLog(entries).rounds
     except ValidationError:
         return []
     return [

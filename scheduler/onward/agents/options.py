@@ -93,7 +93,7 @@ class Role:
 
 
 @dataclass(frozen=True)
-class Mandate:
+class SupervisorOptions:
     """The bounds that no decision can move."""
 
     roles: Mapping[str, Role]

@@ -1,19 +1,21 @@
-"""How a nested step starts, reads and rolls back its child runs."""
+"""How a step starts, reads and rolls back its child runs."""
 
 import hashlib
 import json
-import time
 
 from onward.coordinator import gate, interventions
 from onward.coordinator.decision import Decision
+from onward.coordinator.letters import topic
 from onward.coordinator.standing import has_written, moved_past, was_replaced
 from onward.coordinator.state import Head, Tally, Unit
+from onward.flows.children import PASSED, WAITS_FOR_CHILDREN, Child, Started
 from onward.flows.errors import NOTHING, FinalError, ReplayError, UncertainError
 from onward.flows.flow import Graph
-from onward.flows.nesting import PASSED, Child, Started, Suspend
 from onward.flows.plan import UNDO
+from onward.flows.resuming import Wait
 from onward.flows.statuses import Kind, RunStatus, StepStatus
 from onward.ledger import attempts, runs
+from onward.ledger.journals import read_journal
 from onward.runtime import decisions
 from onward.runtime.host import Host
 from onward.runtime.outcomes import outcome_of
@@ -39,34 +41,19 @@ def moved_past_by(host: Host, run_id: str, head: Head) -> str | None:
         maps = [step, *(plan.by_name[other] for other in plan.followers(step) if plan.by_name[other].writes)]
         own, *later = (next(runs.read_items(host.ledger, above, one, span)).unit for one in maps)
         passed = passed or was_replaced(step, own) or any(unit.answered or unit.unsure for unit in later)
-    memo = json.loads(runs.read_memo(host.ledger, head.parent) or "{}")
-    given_up = isinstance(memo, dict) and run_id in memo.get(PASSED, ())
+    entries = map(json.loads, read_journal(host.ledger, head.parent))
+    given_up = any(isinstance(entry, dict) and run_id in entry.get(PASSED, ()) for entry in entries)
     return above if passed or given_up else moved_past_by(host, above, snapshot.head)
 
 
-class RunNest:
-    """The `Nest` of one attempt."""
+class AttemptChildRuns:
+    """Implements `ChildRuns` for one attempt."""
 
     def __init__(self, host: Host, work: attempts.Work) -> None:
         self._host, self._work = host, work
-        self.resumed = bool(work.unit.children)
-        self.life = work.unit.version
-        self.failures = work.unit.tries
-        self.deadline = work.head.deadline / 1000 or None
-        self._began = time.monotonic()
         self._statuses: set[RunStatus] = set()
         self._untrusted = False
         self._gaps: list[str] = []
-
-    @property
-    def now(self) -> float:
-        return self._work.unit.started / 1000 + time.monotonic() - self._began
-
-    def is_wanted(self) -> bool:
-        return not self._work.abandoned
-
-    def memo(self) -> bytes | None:
-        return runs.read_memo(self._host.ledger, self._work.ref)
 
     def start(self, name: str, graph: Graph, data: bytes, *, replays: int | None = None) -> Started:
         host, run_id = self._host, child_id(self._work.ref, name)
@@ -93,7 +80,7 @@ class RunNest:
             raise UncertainError(str(error)) from None  # the child has settled, so only such a write refuses it
         return Started(run_id, count)
 
-    def child(self, name: str, graph: Graph) -> Child:
+    def read(self, name: str, graph: Graph) -> Child:
         snapshot = runs.read_run(self._host.ledger, child_id(self._work.ref, name))
         run, result = snapshot.state, snapshot.plan.result
         blockers, unit = gate.blockers(run), run.units[result]
@@ -132,10 +119,10 @@ class RunNest:
         # A later child may build on an earlier one, so they are taken back one by one, the latest first.
         for run_id in reversed(children):
             decisions.cancel(host, run_id, force=True)
-            head = runs.read_run(host.ledger, run_id).head
-            if not head.settled:
-                raise Suspend([run_id])
-            if any(topic.endswith(f":{UNDO}") for topic in head.letters):
+            child = runs.read_run(host.ledger, run_id)
+            if not child.head.settled:
+                raise Wait(children=[run_id], reason=WAITS_FOR_CHILDREN)
+            if any(topic(step.name, UNDO) in child.head.letters for step in child.plan.steps):
                 raise FinalError(f"an undo of the child run {run_id} gave up; replay its dead letter first")
 
     def mark(self, unit: Unit) -> None:

@@ -1,4 +1,4 @@
-"""Steps that wait for other runs without holding a worker: child flows, and what builds on them."""
+"""Steps that start other runs and wait for them: child flows, and what builds on them."""
 
 import asyncio
 import functools
@@ -6,41 +6,21 @@ import inspect
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
-from onward.flows.context import context
 from onward.flows.errors import FinalError, GapError
 from onward.flows.outcomes import Outcome
+from onward.flows.resuming import Resumable, Wait, resumable
 from onward.flows.statuses import Kind, RunStatus
 
 if TYPE_CHECKING:
     from onward.flows.flow import Graph
 
 MAX_NESTING = 16
+WAITS_FOR_CHILDREN = "waits for its child runs"
 
 PASSED = "passed"
-"""Under this key a memo may list the child runs that its step has moved past. No replay makes their writes."""
-
-
-class Suspend(BaseException):
-    """Ends the attempt at no cost, and has the handler called again from the top. `memo` is stored first.
-
-    That is after `delay` seconds, else once the runs in `children` have settled. A step that has named
-    children, which with a delay may be work outside Onward, is called again even if nobody awaits it any more.
-    """
-
-    def __init__(
-        self,
-        children: Sequence[str] = (),
-        *,
-        delay: float = 0,
-        memo: bytes | None = None,
-        reason: str = "waits for its child runs",
-    ) -> None:
-        self.children = tuple(children)
-        self.delay = delay
-        self.memo = memo
-        self.reason = reason
+"""Under this key a journal entry may list child runs that its step has moved past. No replay makes their writes."""
 
 
 @dataclass(frozen=True)
@@ -71,34 +51,8 @@ class Started(NamedTuple):
     replays: int
 
 
-class Nest(Protocol):
-    """What a nested step may do beyond returning a value."""
-
-    @property
-    def resumed(self) -> bool:
-        """Whether this call follows a wait for children. False at first, and after a crash, a retry or a replay."""
-
-    @property
-    def life(self) -> int:
-        """A number that changes when the step is replayed or run again after a repair."""
-
-    @property
-    def failures(self) -> int:
-        """How often the handler has failed in this life. Crashes do not count."""
-
-    @property
-    def now(self) -> float:
-        """Seconds since the epoch, on the ledger's clock."""
-
-    @property
-    def deadline(self) -> float | None:
-        """When the run's time is up."""
-
-    def is_wanted(self) -> bool:
-        """Whether the run still awaits the step. If not, any error ends the step as cancelled."""
-
-    def memo(self) -> bytes | None:
-        """What the last `Suspend` stored. It outlives crashes and replays."""
+class ChildRuns(Protocol):
+    """How a step starts and reads its child runs."""
 
     def start(self, name: str, graph: "Graph", data: bytes, *, replays: int | None = None) -> Started:
         """Start the child that has this name within the step.
@@ -107,7 +61,7 @@ class Nest(Protocol):
         is still the one given. So asking twice, or after a person did, replays it once.
         """
 
-    def child(self, name: str, graph: "Graph") -> Child:
+    def read(self, name: str, graph: "Graph") -> Child:
         """Read a child that has settled."""
 
     def inherit(self, child: Child) -> None:
@@ -117,38 +71,49 @@ class Nest(Protocol):
         """Mark the step's value as incomplete, which makes the run `PARTIAL`."""
 
     def roll_back(self) -> None:
-        """Undo the writes of all of the step's children, suspending until that is done."""
+        """Undo the writes of all of the step's children, raising `Wait` until that is done."""
+
+
+class _Parent(Resumable, Protocol):
+    child_runs: ChildRuns
+
+
+def child_runs() -> ChildRuns:
+    """Those of the running step."""
+    return cast(_Parent, resumable()).child_runs
 
 
 def child_handler(build_input: Callable[..., Any], graph: "Graph") -> Callable[..., Any]:
     """A handler that runs `graph` on what `build_input` returns, and has that run's value as its own."""
 
-    def start(value: object) -> Suspend:
-        nest = context().nest
-        attempt = [nest.life, nest.failures]
-        *earlier, replays = json.loads(nest.memo() or "[null]")
-        child = nest.start("", graph, graph.encode_input(value), replays=None if earlier == attempt else replays)
-        return Suspend([child.id], memo=json.dumps([*attempt, child.replays]).encode())
+    def start(value: object) -> Wait:
+        step = resumable()
+        attempt = [step.life, step.failures]
+        *earlier, replays = json.loads(next(iter(step.journal.read()), b"[null]"))
+        child = child_runs().start(
+            "", graph, graph.encode_input(value), replays=None if earlier == attempt else replays
+        )
+        step.journal.append(json.dumps([*attempt, child.replays]).encode(), reset=True)
+        return Wait(children=[child.id], reason=WAITS_FOR_CHILDREN)
 
     def collect() -> object:
-        nest = context().nest
-        child = nest.child("", graph)
+        child = child_runs().read("", graph)
         if not child.outcome.has_value:
             cause = child.outcome.error
             error = GapError if cause and cause.kind is Kind.GAP else FinalError
             raise error(f"the child run of {graph.name} {child.ending}")
-        nest.inherit(child)
+        child_runs().inherit(child)
         return child.outcome.value
 
     @functools.wraps(build_input)
     def run(**inputs: object) -> object:
-        if context().nest.resumed:
+        if resumable().delegated:
             return collect()
         raise start(build_input(**inputs))
 
     @functools.wraps(build_input)
     async def run_async(**inputs: object) -> object:
-        if context().nest.resumed:
+        if resumable().delegated:
             return await asyncio.to_thread(collect)
         raise await asyncio.to_thread(start, await build_input(**inputs))
 
@@ -156,5 +121,5 @@ def child_handler(build_input: Callable[..., Any], graph: "Graph") -> Callable[.
 
 
 def undo_children(_value: object) -> None:
-    """The undo of a nested step."""
-    context().nest.roll_back()
+    """The undo of a step that has child runs."""
+    child_runs().roll_back()

@@ -9,15 +9,15 @@ from pydantic import TypeAdapter
 from pydantic_core import to_json, to_jsonable_python
 
 from onward.agents.checks import SLACK, Review
-from onward.agents.mandate import Mandate, Role
 from onward.agents.messages import Assignment, Check, Ending, Result, State, Supervision
-from onward.agents.minutes import Minutes, Order, Round
+from onward.agents.options import Role, SupervisorOptions
+from onward.agents.round_log import Order, RoundLog, RoundRecord
 from onward.flows import notes
-from onward.flows.context import context
+from onward.flows.children import Child, child_runs
 from onward.flows.errors import DefinitionError, FinalError, InputError
 from onward.flows.json_text import About, unpack
-from onward.flows.nesting import Child, Suspend
 from onward.flows.outcomes import Outcome
+from onward.flows.resuming import Wait, resumable
 from onward.flows.secrets import secrets_in
 from onward.flows.values import Codec
 
@@ -26,55 +26,57 @@ MAX_SHOWN = 4000  # bytes of one result in a state
 _ANY: TypeAdapter[Any] = TypeAdapter(Any)
 
 
-class Sitting:
-    """Each call starts from the minutes, so it does not matter how the call before it ended."""
+class Round:
+    """Each call starts from the round log, so it does not matter how the call before it ended."""
 
-    def __init__(self, mandate: Mandate, arguments: Mapping[str, object]) -> None:
-        self._mandate, self._arguments = mandate, arguments
-        self._nest = nest = context().nest
+    def __init__(self, options: SupervisorOptions, arguments: Mapping[str, object]) -> None:
+        self._options, self._arguments = options, arguments
+        self._step = step = resumable()
+        self._children = child_runs()
         self._present = {name: _unwrapped(value) for name, value in arguments.items() if _has_value(value)}
         self._inputs = {name: _as_json(value) for name, value in self._present.items()}
         self._digests = {name: _digest(to_json(value)) for name, value in self._inputs.items()}
-        memo = nest.memo()
-        self._minutes = Minutes.model_validate_json(memo) if memo else Minutes(life=0, began=0, rounds=[])
-        self._writers = {name for name, role in mandate.roles.items() if role.writes}
-        if self._minutes.life != nest.life:
-            self._minutes.note_passed(self._writers)  # minutes of release 0.1.0 have no such list
-            self._minutes.renew(nest.life, nest.now)
+        self._log = RoundLog(step.journal.read())
+        self._writers = {name for name, role in options.roles.items() if role.writes}
+        if self._log.life != step.life:
+            self._log.note_passed(self._writers)  # a log of release 0.1.0 has no such list
+            self._log.renew(step.life, step.now)
 
     def open(self) -> State | Supervision:
-        """The question for the decider, or the step's value. Raises `Suspend` while dispatches have to run."""
-        if not self._nest.is_wanted():
+        """The question for the decider, or the step's value. Raises `Wait` while dispatches have to run."""
+        if not self._step.is_wanted:
             raise FinalError("the run no longer awaits this step")
-        for minute in self._minutes.rounds:
-            self._carry_out(minute)
+        for record in self._log.rounds:
+            self._carry_out(record)
         ending = self._ending()
-        return self._close(ending) if ending else self._state
+        return self._supervision(ending) if ending else self._state
 
-    def record(self, answer: object) -> Suspend:
+    def close(self, answer: object) -> Wait:
         """Check the decider's answer. What this gives stores it, and only a later call acts on it."""
-        minutes, left = self._minutes, self._seconds_left()
-        minute = Round(at=self._nest.now, basis=self._basis())
+        log, left = self._log, self._seconds_left()
+        record = RoundRecord(at=self._step.now, basis=self._basis())
         secrets = secrets_in(self._present)
-        standing = list(minutes.orders)
+        standing = list(log.orders)
         has_time = left is None or left > 0
-        Review(self._mandate, self._state, self._arguments, secrets, self._digests, standing, has_time).fill(
-            minute, answer
+        Review(self._options, self._state, self._arguments, secrets, self._digests, standing, has_time).fill(
+            record, answer
         )
-        minutes.rounds.append(minute)
-        minutes.note_passed(self._writers)
-        return Suspend(memo=minutes.stored())
+        log.rounds.append(record)
+        log.note_passed(self._writers)
+        log.save(self._step.journal)
+        return Wait()
 
-    def _carry_out(self, minute: Round) -> None:
-        for order in minute.orders:
+    def _carry_out(self, record: RoundRecord) -> None:
+        for order in record.orders:
             changed = not order.basis.items() <= self._digests.items()
             if not order.launched:
                 order.kept = self._is_kept(order, changed)
                 order.launched = order.kept
             order.outdated = changed and not order.kept
-        orders = [order for order in minute.orders if not order.outdated]
+        orders = [order for order in record.orders if not order.outdated]
         if started := [self._launch(order) for order in orders if not order.launched]:
-            raise Suspend(started, memo=self._minutes.stored(), reason="waits for its dispatches")
+            self._log.save(self._step.journal)
+            raise Wait(children=started, reason="waits for its dispatches")
         for order in orders:
             if order.result is None:
                 child = self._child(order)
@@ -85,7 +87,7 @@ class Sitting:
 
     def _is_kept(self, order: Order, changed: bool) -> bool:
         """Whether a dispatch of an earlier life stays as it ended: it was moved past, or its writes stand."""
-        is_passed = order.run_id in self._minutes.passed
+        is_passed = order.run_id in self._log.passed
         if order.run_id is None or order.dispatch.role not in self._writers or not (changed or is_passed):
             return False
         child = self._child(order)
@@ -96,30 +98,32 @@ class Sitting:
         inputs = {name: self._input(name) for name in dispatch.inputs}
         assignment = Assignment(goal=dispatch.goal, reason=dispatch.reason, budget=dispatch.budget, inputs=inputs)
         assignment._with_notes({name: self._notes(name) for name in inputs})
-        run_id, order.replays = self._nest.start(order.id, graph, graph.encode_input(assignment), replays=order.replays)
+        run_id, order.replays = self._children.start(
+            order.id, graph, graph.encode_input(assignment), replays=order.replays
+        )
         order.run_id, order.launched = run_id, True
         return run_id
 
     def _input(self, name: str) -> Any:
         if name in self._inputs:
             return self._inputs[name]
-        order = next(order for order in self._minutes.orders if order.id == name)
+        order = next(order for order in self._log.orders if order.id == name)
         return self._result(order, self._child(order)).value
 
     def _notes(self, name: str) -> About:
         """What the JSON of an input or of a dispatch's result does not show."""
         if name in self._present:
             return _notes_of(self._present[name])
-        order = next(order for order in self._minutes.orders if order.id == name)
+        order = next(order for order in self._log.orders if order.id == name)
         return unpack(self._child(order).data or b"")[0]
 
     def _role(self, order: Order) -> Role:
-        if role := self._mandate.roles.get(order.dispatch.role):
+        if role := self._options.roles.get(order.dispatch.role):
             return role
         raise FinalError(f"dispatch {order.id} went to {order.dispatch.role}, which is no longer among the roles")
 
     def _child(self, order: Order) -> Child:
-        return self._nest.child(order.id, self._role(order).graph)
+        return self._children.read(order.id, self._role(order).graph)
 
     def _result(self, order: Order, child: Child) -> Result:
         return Result(
@@ -134,59 +138,59 @@ class Sitting:
 
     def _basis(self) -> str:
         """Changes with the step's inputs, and when a result becomes outdated. Only then is a stop reopened."""
-        outdated = [order.id for minute in self._minutes.rounds for order in minute.orders if order.outdated]
+        outdated = [order.id for record in self._log.rounds for order in record.orders if order.outdated]
         return _digest(to_json([{name: self._digests[name] for name in self._inputs}, outdated]))
 
     def _ending(self) -> Ending | None:
-        mandate, rounds = self._mandate, self._minutes.rounds
+        options, rounds = self._options, self._log.rounds
         if rounds and rounds[-1].stopped and rounds[-1].basis == self._basis():
             return Ending.STOPPED
         # With nothing left to spend the decider is still asked, since it may need nothing more.
         if rounds and any(refusal.check is Check.BUDGET for refusal in rounds[-1].refusals):
-            left = mandate.budget - self._minutes.spent
-            if left <= SLACK or all(left + SLACK < role.cost for role in mandate.roles.values()):
+            left = options.budget - self._log.spent
+            if left <= SLACK or all(left + SLACK < role.cost for role in options.roles.values()):
                 return Ending.OUT_OF_BUDGET
         if self._seconds_left() == 0:
             return Ending.OUT_OF_TIME
-        return Ending.OUT_OF_ROUNDS if len(rounds) >= mandate.max_rounds else None
+        return Ending.OUT_OF_ROUNDS if len(rounds) >= options.max_rounds else None
 
     def _seconds_left(self) -> float | None:
-        limit = self._mandate.time_limit
-        ends = [end for end in (self._nest.deadline, limit and self._minutes.began + limit) if end]
-        return max(0.0, min(ends) - self._nest.now) if ends else None
+        limit = self._options.time_limit
+        ends = [end for end in (self._step.deadline, limit and self._log.began + limit) if end]
+        return max(0.0, min(ends) - self._step.now) if ends else None
 
     @cached_property
     def _state(self) -> State:
-        mandate, minutes = self._mandate, self._minutes
+        options, log = self._options, self._log
         return State(
-            round=len(minutes.rounds) + 1,
-            rounds_left=mandate.max_rounds - len(minutes.rounds) - 1,
-            budget_left=max(0, round(mandate.budget - minutes.spent, 12)),
+            round=len(log.rounds) + 1,
+            rounds_left=options.max_rounds - len(log.rounds) - 1,
+            budget_left=max(0, round(options.budget - log.spent, 12)),
             seconds_left=self._seconds_left(),
-            roles=[role.offer for role in mandate.roles.values()],
+            roles=[role.offer for role in options.roles.values()],
             inputs=list(self._digests),
-            results=[order.result for order in minutes.orders if order.result],
-            refusals=minutes.rounds[-1].refusals if minutes.rounds else [],
+            results=[order.result for order in log.orders if order.result],
+            refusals=log.rounds[-1].refusals if log.rounds else [],
         )
 
-    def _close(self, ending: Ending) -> Supervision:
-        minutes, nest = self._minutes, self._nest
+    def _supervision(self, ending: Ending) -> Supervision:
+        log, children = self._log, self._children
         if ending is not Ending.STOPPED:
-            nest.leave_gap(f"it ran {ending}")
-        elif missing := minutes.rounds[-1].missing:
-            nest.leave_gap(f"it stopped without: {missing}")
+            children.leave_gap(f"it ran {ending}")
+        elif missing := log.rounds[-1].missing:
+            children.leave_gap(f"it stopped without: {missing}")
         results, abouts = [], {}
-        for order in minutes.orders:
+        for order in log.orders:
             child = self._child(order)
             results.append(self._result(order, child))
             if child.data is None:
-                nest.leave_gap(f"dispatch {order.id} to {order.dispatch.role} ended {child.status}")
+                children.leave_gap(f"dispatch {order.id} to {order.dispatch.role} ended {child.status}")
             else:
-                nest.inherit(child)
+                children.inherit(child)
                 abouts[order.id] = unpack(child.data)[0]
             if order.kept and child.has_written and not order.basis.items() <= self._digests.items():
-                nest.leave_gap(f"dispatch {order.id} to {order.dispatch.role} wrote on earlier inputs")
-        done = Supervision(ending=ending, rounds=len(minutes.rounds), spent=minutes.spent, results=results)
+                children.leave_gap(f"dispatch {order.id} to {order.dispatch.role} wrote on earlier inputs")
+        done = Supervision(ending=ending, rounds=len(log.rounds), spent=log.spent, results=results)
         return done._with_notes(abouts)
 
 
