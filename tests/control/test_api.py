@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from contextlib import nullcontext
 from functools import cached_property
 
 import pytest
@@ -65,3 +66,18 @@ def test_a_report_shows_only_what_the_reference_does():
         report = ping.submit().wait()
         assert unlisted(report, "Submitting and reading") == []
         assert unlisted(report.steps["ping"], "Submitting and reading") == []
+
+
+def test_a_step_and_a_hook_see_only_the_documented_context():
+    app, seen = onward.App("inside"), []
+    app.around_attempt(lambda context: nullcontext(seen.append(context)))
+
+    @app.job()
+    def ping() -> None:
+        seen.append(onward.context())
+
+    with Kit(app):
+        run_id = ping.submit().wait().run_id
+    in_hook, in_step = seen
+    assert in_hook == in_step and in_step.run_id == run_id
+    assert unlisted(in_step, "Inside a step") == []

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from onward.agents.messages import Decision, Dispatch, State, Supervision
 from onward.agents.options import Condition, Role, SupervisorOptions, amount, by_name
 from onward.agents.rounds import Round
-from onward.flows.context import context
+from onward.flows.context import running_attempt
 from onward.flows.errors import DefinitionError
 from onward.flows.flow import Flow
 from onward.flows.handlers import Edge
@@ -82,7 +82,7 @@ def supervisor(
 def _handler(decider: Callable[..., Any], bounds: SupervisorOptions) -> Callable[..., Any]:
     def begin(inputs: dict[str, object]) -> tuple[Round, State | Supervision]:
         this_round = Round(bounds, inputs)
-        state, attempt = this_round.open(), cast(Attempt, context())
+        state, attempt = this_round.open(), cast(Attempt, running_attempt())
         if isinstance(state, State) and attempt.routine.is_guarded:
             if attempt.delegated:
                 raise Wait  # a step whose work is still delegated could not be cancelled while it waits its turn

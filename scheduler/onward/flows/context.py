@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Protocol
+from operator import attrgetter
+from typing import Any, Protocol, cast
 
 from onward.flows.errors import OnwardError
 from onward.flows.outcomes import Failure
@@ -79,17 +80,36 @@ class Context(Protocol):
         """What people have decided about this run's conflicts, by claim."""
 
 
+@dataclass(frozen=True, slots=True, repr=False)
+class _AttemptView:
+    """What users get of an attempt: the members of `Context`, and none of the worker's own objects."""
+
+    _attempt: Context
+
+    def __repr__(self) -> str:
+        return f"Context({self._attempt.flow}.{self._attempt.step} in run {self._attempt.run_id})"
+
+
+for _name, _member in vars(Context).items():
+    if isinstance(_member, property):
+        setattr(_AttemptView, _name, property(attrgetter(f"_attempt.{_name}"), doc=_member.__doc__))
+
 running: ContextVar[Context | None] = ContextVar("onward_attempt", default=None)
 
 
 def current() -> Context | None:
-    """The running attempt, or `None` outside a step."""
+    """The worker's own object for the running attempt, or `None` outside a step."""
     return running.get()
 
 
-def context() -> Context:
-    """The running attempt: its run, step, idempotency key, time left and the marks of its inputs."""
+def running_attempt() -> Context:
+    """Like `current`, for code that only a step may call."""
     attempt = running.get()
     if attempt is None:
         raise OnwardError("context() works only while a worker or the test kit is running a step")
     return attempt
+
+
+def context() -> Context:
+    """The running attempt: its run, step, idempotency key, time left and the marks of its inputs."""
+    return cast(Context, _AttemptView(running_attempt()))

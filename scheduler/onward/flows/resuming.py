@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, cast
 
-from onward.flows.context import Context, context
+from onward.flows.context import Context, running_attempt
 
 
 @dataclass(eq=False, kw_only=True)
@@ -72,4 +72,4 @@ class Resumable(Context, Protocol):
 
 def resumable() -> Resumable:
     """The running attempt."""
-    return cast(Resumable, context())
+    return cast(Resumable, running_attempt())

@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine, Generator
 from contextlib import ExitStack
 from typing import Any
 
+from onward.flows.context import context
 from onward.ledger.attempts import Settlement
 from onward.runtime import django_db, recovery
 from onward.runtime.attempt import Attempt
@@ -20,7 +21,7 @@ def _entered(attempt: Attempt) -> ExitStack:
         if django_db.in_use() and not attempt.host.intercept:  # a test's transaction must outlive the kit's attempts
             stack.enter_context(django_db.fresh_connections(in_this_thread=not attempt.routine.is_async))
         for hook in attempt.host.catalog.around:
-            stack.enter_context(hook(attempt))
+            stack.enter_context(hook(context()))
         return stack.pop_all()
 
 
