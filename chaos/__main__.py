@@ -1,4 +1,4 @@
-"""python -m chaos --seed S --runs N --faults F [--pool prefork|async|both]"""
+"""python -m chaos --seed S --runs N --faults F [--pool prefork|async|both] [--sentinel]"""
 
 import random
 import shutil
@@ -12,13 +12,15 @@ import click
 
 from benchmarks.harness import table
 from chaos.audit import Audit, count_runs, wait_until_settled
-from chaos.faults import DECK, Saboteur
+from chaos.failovers import GroupCluster, GroupSaboteur
+from chaos.faults import Saboteur
 from chaos.flows import app
 from chaos.workload import Workload
 from onward import RunStatus
 from tests.support.cluster import Cluster
 
 POOLS = {"prefork": ["prefork"] * 3, "async": ["async"] * 3, "both": ["prefork", "async", "prefork", "async"]}
+TARGET = "chaos.flows:app"
 BREACHES_SHOWN = 3
 BACKLOG_PATIENCE = 1.0
 
@@ -26,20 +28,22 @@ BACKLOG_PATIENCE = 1.0
 @click.command()
 @click.option("--seed", default=1, help="Decides the runs and the order of the faults, though not their timing.")
 @click.option("--runs", default=2000, type=click.IntRange(1))
-@click.option("--faults", default=len(DECK), type=click.IntRange(0), help="The default is one of each kind.")
+@click.option("--faults", type=click.IntRange(0), help="The default is one of each kind.")
 @click.option("--pool", default="both", type=click.Choice(list(POOLS)))
-def main(seed: int, runs: int, faults: int, pool: str) -> None:
+@click.option("--sentinel", is_flag=True, help="Use a Sentinel group, and fail it over too.")
+def main(seed: int, runs: int, faults: int | None, pool: str, sentinel: bool) -> None:
     """Run flows on a private Redis while breaking things, then audit them. Exits with 1 if a promise was broken."""
     folder = Path(tempfile.mkdtemp(prefix="onward-chaos-"))
-    with Cluster(app, "chaos.flows:app", folder, durable=True) as cluster:
+    with GroupCluster(TARGET, folder) if sentinel else Cluster(app, TARGET, folder, durable=True) as cluster:
         workload = Workload(runs, random.Random(seed))
-        saboteur = Saboteur(cluster, POOLS[pool], random.Random(seed))
+        saboteur = (GroupSaboteur if sentinel else Saboteur)(cluster, POOLS[pool], random.Random(seed))
+        faults = len(saboteur.deck) if faults is None else faults
         began = time.monotonic()
         _storm(cluster, workload, saboteur, runs, faults)
         wait_until_settled(cluster, workload.accepted)
         seconds = time.monotonic() - began
 
-        audit = Audit(saboteur.frozen, figures=saboteur.touched)
+        audit = Audit(saboteur.frozen, figures=saboteur.touched, has_failovers=sentinel)
         dead = [f"{worker.log_path.name} exited" for worker in saboteur.workers if worker.process.poll() is not None]
         if saboteur.complaints or dead:
             audit.breaches["workers live, and stop when told"] = saboteur.complaints + dead

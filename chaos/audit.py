@@ -24,6 +24,7 @@ class Audit:
     """`breaches` holds what went wrong, by the promise that it breaks."""
 
     frozen: set[int]
+    has_failovers: bool = False
     breaches: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     statuses: Counter[str] = field(default_factory=Counter)
     figures: Counter[str] = field(default_factory=Counter)
@@ -61,7 +62,8 @@ class Audit:
         if report.status is RunStatus.FAILED and not lettered:
             yield "every failed run has its dead letter", "it has none"
         if report.has_value and one.kind != "family":
-            yield from (("each outcome is committed once", words) for words in _changed_values(report, records))
+            changed = _changed_values(report, records, self.has_failovers)
+            yield from (("each outcome is committed once", words) for words in changed)
         yield from self._check_writes(one, report, records, effects, lettered)
 
     def _check_writes(
@@ -104,7 +106,7 @@ class Audit:
             self.breaches["no key is left"].append(str(error))
 
 
-def _changed_values(report: Report[Any], records: list[Record]) -> Iterator[str]:
+def _changed_values(report: Report[Any], records: list[Record], has_failovers: bool) -> Iterator[str]:
     """Each call makes a value of its own, so a second commit shows as a reader of a value that is not stored."""
     stored = set()
     for step in report.steps.values():
@@ -115,6 +117,8 @@ def _changed_values(report: Report[Any], records: list[Record]) -> Iterator[str]
     if strange := stored - {record.token for record in made}:
         yield f"no handler of this run made {sorted(strange)}"
     for record in made:
+        if has_failovers and record.token not in stored and not any(record.step in steps for steps in WRITES.values()):
+            continue  # a failover may lose a value, but only with all that was made from it, and never a write's input
         if replaced := set(record.read) - stored - {DRAFT}:
             yield f"{record.step} read {sorted(replaced)}, which was committed and then replaced"
 

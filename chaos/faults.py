@@ -32,6 +32,8 @@ DECK = (
 class Saboteur:
     """Keeps one worker for each of `pools`, and breaks things. Faults overlap, but one worker is always left alone."""
 
+    deck: tuple[str, ...] = DECK
+
     def __init__(self, cluster: Cluster, pools: list[str], chance: random.Random) -> None:
         self._cluster, self._pools, self._chance = cluster, pools, chance
         self._starting = threading.Lock()
@@ -40,7 +42,7 @@ class Saboteur:
         for worker in self.workers:
             worker.ready()
         self._mending: dict[int, threading.Thread] = {}
-        self._deck = itertools.chain.from_iterable(chance.sample(DECK, len(DECK)) for _ in itertools.count())
+        self._deck = itertools.chain.from_iterable(chance.sample(self.deck, len(self.deck)) for _ in itertools.count())
         self.done: Counter[str] = Counter()
         self.touched: Counter[str] = Counter()
         self.frozen: set[int] = set()
@@ -49,7 +51,7 @@ class Saboteur:
     def _start(self, seat: int) -> Worker:
         with self._starting:
             self._cluster.pool = self._pools[seat]
-            way = {"ONWARD_REDIS_URL": self._proxy.url} if seat == 0 else {}
+            way = {"ONWARD_REDIS_URL": self._proxy.url} if seat == 0 and "cut a worker off" in self.deck else {}
             return self._cluster.start_worker(PROCESSES, wait=False, env=TIMES | way)
 
     def strike(self, submit: Callable[[], None]) -> None:
