@@ -13,7 +13,8 @@ import pytest
 
 from onward import UnavailableError
 from onward.client.doctor import diagnose
-from onward.ledger import replication
+from onward.coordinator.decision import Decision
+from onward.ledger import fleet, replication, runs
 from tests.faults import writing
 from tests.faults.proxy import Proxy
 from tests.faults.writing import TARGET, app, echo
@@ -49,21 +50,21 @@ def test_a_forced_failover_under_load_loses_no_submit_and_repeats_no_write(tmp_p
     with replicated(tmp_path) as (group, cluster), ThreadPoolExecutor() as threads:
         for cluster.pool in ("prefork", "async"):
             cluster.start_worker(1)
-        held, runs, enough = writing.held_write.submit(), [], Event()
+        held, sent, enough = writing.held_write.submit(), [], Event()
         seen(held, "call")
         waiter = threads.submit(held.wait, 60)
 
         def submit():
             for n in itertools.takewhile(lambda _: not enough.wait(0.005), itertools.count()):
                 with suppress(UnavailableError):
-                    runs.append((n, (writing.write if n % 2 else writing.slow_write).submit(n)))
+                    sent.append((n, (writing.write if n % 2 else writing.slow_write).submit(n)))
 
         submitter = threads.submit(submit)
         try:
-            until(lambda: len(runs) > 100)
+            until(lambda: len(sent) > 100)
             old = client_of(group.fail_over().port)
-            so_far = len(runs)
-            until(lambda: len(runs) > so_far + 100)
+            so_far = len(sent)
+            until(lambda: len(sent) > so_far + 100)
         finally:
             enough.set()
         submitter.result()
@@ -73,8 +74,8 @@ def test_a_forced_failover_under_load_loses_no_submit_and_repeats_no_write(tmp_p
         switch_on(held, "go")
         assert waiter.result().value == "written"
         assert old.role()[0] == b"master"
-        assert [run.wait(30).value for _, run in runs] == [n for n, _ in runs]
-        assert {len(entries(run, "call")) for run in (held, *(run for _, run in runs))} == {1}
+        assert [run.wait(30).value for _, run in sent] == [n for n, _ in sent]
+        assert {len(entries(run, "call")) for run in (held, *(run for _, run in sent))} == {1}
         assert not app.dead_letters.list()
         assert not any("Traceback" in worker.log for worker in cluster.workers)
 
@@ -191,6 +192,21 @@ def test_a_result_that_only_the_old_primary_got_is_sent_again(tmp_path, pool):
             attach(app, replica.url)
             assert app.run(run.id).wait(30).value == "written"
             assert len(entries(run, "call")) == 1
+
+
+def test_a_decision_made_on_the_old_primary_is_stale_on_the_new_one(tmp_path):
+    with replicated(tmp_path, replicas=1, sentinels=0) as (group, _):
+        run, old = writing.approval.submit(1), app.host.ledger
+        old.replicas.minimum, promoted = 0, group.servers[1]
+        client_of(promoted.port).replicaof("NO", "ONE")
+        run.signal("answer", 1)
+        read = runs.read_to_decide(old, run.id, busy=False)
+        until(lambda: fleet.server_time(old) > read.state.now)
+
+        attach(app, promoted.url)
+        app.run(run.id).signal("answer", 2)
+        decision = Decision(read.plan, read.state, read.field, "late")
+        assert not runs.commit(app.host.ledger, decision, read.head.revision)
 
 
 def test_replicas_are_waited_for_as_they_come_and_go(tmp_path):

@@ -57,15 +57,17 @@ class Group(ExitStack):
         return len(client_of(self.master.port).role()[2])
 
     def fail_over(self):
-        """SENTINEL FAILOVER, as soon as it is allowed. Gives the old master once a new one is named."""
+        """SENTINEL FAILOVER, again if the sentinels abort it. Gives the old master once a new one is named."""
         old, leader = self.master, client_of(self.sentinels[-1])
 
-        def has_begun():
-            with suppress(redis.ResponseError):  # the last one is not over, or no replica is ready
-                return self.online() and leader.execute_command("SENTINEL", "FAILOVER", NAME)
+        def has_moved():
+            if self.master is not old:
+                return True
+            with suppress(redis.ResponseError):  # one is under way, or no replica is ready
+                leader.execute_command("SENTINEL", "FAILOVER", NAME)
+            return False
 
-        until(has_begun, 60)
-        until(lambda: self.master is not old, 60)
+        until(has_moved, 60)
         return old
 
     def _add_server(self, *options):

@@ -44,7 +44,8 @@ local function store_head(run, caller_decides)
   end
   if run.needs_decision then runs.decide_by(run, caller_decides and now + CALLER_DECIDES_MS or now) end
   if run.decide_at and not head.settled then timers.set_no_later('decide|' .. run.id, run.decide_at) end
-  head.revision = (head.revision or 0) + 1
+  -- A time, since a count could be reached by other changes on a server that took over without the latest ones.
+  head.revision = math.max((head.revision or 0) + 1, context.now)
   run.fields[Field.HEAD] = head
 end
 
