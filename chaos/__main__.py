@@ -42,6 +42,7 @@ def main(seed: int, runs: int, faults: int | None, pool: str, sentinel: bool) ->
         _storm(cluster, workload, saboteur, runs, faults)
         wait_until_settled(cluster, workload.accepted)
         seconds = time.monotonic() - began
+        saboteur.check_release()
 
         audit = Audit(saboteur.frozen, figures=saboteur.touched, has_failovers=sentinel)
         dead = [f"{worker.log_path.name} exited" for worker in saboteur.workers if worker.process.poll() is not None]

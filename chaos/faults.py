@@ -12,20 +12,24 @@ from collections.abc import Callable
 
 import psutil
 
+from onward.ledger import releases
+from onward.ledger.keys import Key
 from onward.ledger.queues import message_lists
 from tests.faults.proxy import Proxy
 from tests.support.cluster import Cluster, Worker
+from tests.support.journal import until
 
 PROCESSES = 2
 QUEUES = ("default", "side", "fallback", "compensation")
 # Short, so that a worker's absence can outlast its lease, or its grace period too.
 TIMES = {"ONWARD_LEASE": "3", "ONWARD_GRACE": "3"}
+KEEP_KEYS = (100_000, 200_000)  # all that tells the older release from the newer
 ABSENCES = (4.5, 8.0)
 # Each pass over the deck has every fault, in a new order.
 DECK = (
     "kill a child", "kill a child", "kill a worker", "freeze a worker", "restart a worker", "cut a drain short",
     "kill Redis", "stall Redis", "drop connections", "delete messages", "double messages", "push garbage",
-    "cut a worker off", "lose timers and entries", "break the sweep",
+    "cut a worker off", "lose timers and entries", "break the sweep", "lose announcements", "purge what must stay",
 )  # fmt: skip
 
 
@@ -37,6 +41,7 @@ class Saboteur:
     def __init__(self, cluster: Cluster, pools: list[str], chance: random.Random) -> None:
         self._cluster, self._pools, self._chance = cluster, pools, chance
         self._starting = threading.Lock()
+        self._keeps: dict[int, int] = {}
         self._proxy = Proxy(cluster.server.port)  # the first worker's way to Redis
         self.workers = [self._start(seat) for seat in range(len(pools))]
         for worker in self.workers:
@@ -52,7 +57,11 @@ class Saboteur:
         with self._starting:
             self._cluster.pool = self._pools[seat]
             way = {"ONWARD_REDIS_URL": self._proxy.url} if seat == 0 and "cut a worker off" in self.deck else {}
-            return self._cluster.start_worker(PROCESSES, wait=False, env=TIMES | way)
+            # Replacements are in turn of a newer release and of the first, as in a rollout that stalls.
+            started = len(self._cluster.workers)
+            self._keeps[seat] = KEEP_KEYS[started >= len(self._pools) and started % 2 == 0]
+            release = {"ONWARD_KEEP_KEYS": str(self._keeps[seat])}
+            return self._cluster.start_worker(PROCESSES, wait=False, env=TIMES | way | release)
 
     def strike(self, submit: Callable[[], None]) -> None:
         """Inject the next fault, just after `submit` has given the workers something to do."""
@@ -72,6 +81,19 @@ class Saboteur:
         """Return once every worker runs again."""
         for thread in self._mending.values():
             thread.join()
+
+    def check_release(self) -> None:
+        """Every worker is announced, and the newest release among them is in force."""
+        ledger, wanted = self._cluster.app.host.ledger, (len(self.workers), max(self._keeps.values()) * 1000)
+
+        def in_force() -> tuple[int, int | None]:
+            retention = releases.read_retention(ledger)
+            return len(releases.announced_workers(ledger)), retention.keep_keys if retention else None
+
+        try:
+            until(lambda: in_force() == wanted, 30)
+        except AssertionError:
+            self.complaints.append(f"the announced workers and their retention are {in_force()}, not {wanted}")
 
     def _free_seat(self) -> int:
         pick = self._chance.random()
@@ -162,6 +184,15 @@ class Saboteur:
         os.kill(self._cluster.server.pid, signal.SIGSTOP)
         time.sleep(self._chance.choice([0.5, 2, 4]))
         os.kill(self._cluster.server.pid, signal.SIGCONT)
+
+    def _lose_announcements(self) -> None:
+        with self._cluster.redis as client:
+            client.delete(*(f"{self._cluster.app.name}:{key}" for key in (Key.RELEASES, Key.WORKER_RELEASES)))
+
+    def _purge_what_must_stay(self) -> None:
+        """A failed run has its dead letter. The audit misses any run that is deleted."""
+        statuses = ["PENDING", "RUNNING", "WAITING", "COMPENSATING", "FAILED"]
+        self.touched["runs that a purge spared"] += self._cluster.app.runs.purge(status=statuses).seen
 
     def _drop_connections(self) -> None:
         with self._cluster.redis as client:

@@ -214,3 +214,14 @@ def test_a_sentinel_failover_keeps_every_acknowledged_submit_and_every_worker(tm
         assert [run.wait(30).value for run in acknowledged] == [*map(str, range(50))]
         assert "-secret" not in shown_to_flower(cluster, cluster.live_workers()[0].name)
         assert not any("secret" in worker.log for worker in cluster.workers)
+
+
+def test_busy_workers_go_on_when_the_server_loses_everything(own_cluster, pool):
+    worker = own_cluster.start_worker(2)
+    for _ in range(3):
+        doomed = [*flows.fan.submit_many(range(100)), *flows.five.submit_many(range(1000))]
+        doomed[0].wait(30)
+        own_cluster.redis.flushall()
+        assert [run.wait(30).value for run in flows.fan.submit_many(range(20))] == [[n + 1, n + 2] for n in range(20)]
+    assert "Traceback" not in worker.log
+    own_cluster.assert_no_leaks()

@@ -7,7 +7,7 @@ UPGRADING = "1.5"  # the format during an upgrade, which the releases on both si
 UPGRADED_FORMATS = frozenset({"1", UPGRADING})
 DAY_MS = 86_400_000
 HEARTBEAT_MS = 500
-WATCH_MS = 5000  # between a worker's looks at the server's memory and evictions
+WATCH_MS = 10_000  # between a worker's looks at the server's memory and evictions
 KEEP_STOPS_MS = 10_000  # a worker that was silent for half of this looks at all of its attempts instead
 LARGE_FLOW = 100  # steps, past which a decision takes long enough to be shared and locked
 

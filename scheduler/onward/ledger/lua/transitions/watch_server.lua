@@ -7,7 +7,7 @@ local context = require('context')
 local evictions = require('evictions')
 
 local call = redis.call
-local MOST_SAMPLES = 720
+local MOST_SAMPLES = 360
 
 local function compare_count(seen)
   local config = context.prefix .. Key.CONFIG
