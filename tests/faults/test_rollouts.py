@@ -6,6 +6,7 @@ import pytest
 
 from onward import App
 from onward.client.doctor import health
+from onward.ledger.purging import Purged
 from tests.faults import rollout
 from tests.faults.rollout import app
 from tests.support.cluster import attach
@@ -26,7 +27,8 @@ class Site:
         env = {"ROLLOUT": release, "ONWARD_KEEP_COMPLETED": str(wanted["keep"]), "ONWARD_LEASE": "2"} | env
         if file:
             path = self.cluster.folder / f"{release}.toml"
-            path.write_text(f"[{'report' if release == 'other' else 'invoice'}]\nmax_retries = {wanted['retries']}")
+            table = "[report]" if release == "other" else "[invoice]\nconcurrency = 3"
+            path.write_text(f"{table}\nmax_retries = {wanted['retries']}")
             env["ONWARD_POLICY_FILE"] = str(path)
         return self.cluster.start_worker(1, env=env)
 
@@ -121,3 +123,11 @@ def test_health_fails_while_a_worker_renews_its_lease_and_cannot_announce_itself
     client.delete("rollout:releases")
     until(lambda: health(app).level == "ok")
     assert site.in_force() == OLD
+
+
+def test_a_purge_spares_a_child_until_its_parent_goes(site):
+    site.start("old")
+    rollout.family.submit(1).wait(30, settled=True)
+    assert app.runs.purge("invoice") == Purged(children=1)
+    assert app.runs.purge("family") == Purged(deleted=1)
+    until(lambda: not any(app.runs.counts().values()))

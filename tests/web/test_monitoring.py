@@ -95,6 +95,8 @@ def test_metrics_follow_the_ledger_beside_flowers_own(flower, topic):
     assert total(found, "onward_queue_depth", queue="remote") == app.runs.counts("remote")["PENDING"] >= 3
     assert total(found, "onward_queue_age_seconds", queue="remote") > 0
     assert total(found, "onward_queue_processes", queue="default") == 3
+    assert 0 < total(found, "onward_redis_used_bytes") < total(found, "onward_redis_limit_bytes")
+    assert (total(found, "onward_redis_full_in_seconds"), total(found, "onward_redis_evicted")) == (float("inf"), 0)
     assert total(found, "flower_events_total", task="fragile.fragile") > 0
 
 

@@ -1,11 +1,13 @@
 """Watching a server that may evict keys without saying so."""
 
 from collections.abc import Mapping
+from typing import TypeAlias
 
 from onward.ledger import records
 from onward.ledger.ledger import Ledger
 
 NO_EVICTION = "noeviction"
+ServerReport: TypeAlias = dict[str, int | str]
 
 
 def policy_of(info: Mapping[str, str]) -> str | None:
@@ -13,23 +15,26 @@ def policy_of(info: Mapping[str, str]) -> str | None:
     return info.get("maxmemory_policy") or None
 
 
-def watch(ledger: Ledger, info: Mapping[str, str], *, samples: bool = False, resumes: bool = False) -> bool:
-    """See to it that an eviction is noticed, and give whether one was.
+def watch(ledger: Ledger, info: Mapping[str, str], *, resumes: bool = False) -> None:
+    """See to it that an eviction is noticed. `resumes` forgets one that was."""
+    ledger.run("watch_server", records.pack(_watching(ledger, info) | {"resumes": resumes}))
 
-    `samples` keeps the memory in use, and `resumes` forgets an eviction.
-    """
-    ledger.may_evict = policy_of(info) != NO_EVICTION
-    used = int(info.get("used_memory", 0)) if samples else 0
-    return _report(ledger, info, keeps=True, may_evict=ledger.may_evict, resumes=resumes, used=used)
+
+def report_of_worker(ledger: Ledger, info: Mapping[str, str]) -> ServerReport:
+    """For a heartbeat: it does what `watch` does, and leaves a sample of the memory in use."""
+    return _watching(ledger, info) | {"used": int(info.get("used_memory", 0))}
 
 
 def has_evicted(ledger: Ledger, info: Mapping[str, str]) -> bool:
     """Whether an eviction was noticed, now or earlier. Submits are refused from then on."""
-    return _report(ledger, info)
+    return bool(ledger.run("watch_server", records.pack(_count(info))))
 
 
-def _report(ledger: Ledger, info: Mapping[str, str], **wishes: int) -> bool:
-    seen: dict[str, object] = {name: value for name, value in wishes.items() if value}
-    if (count := info.get("evicted_keys", "")).isdigit():
-        seen |= {"evicted_keys": int(count), "server": info.get("run_id", "")}
-    return bool(ledger.run("watch_server", records.pack(seen)))
+def _watching(ledger: Ledger, info: Mapping[str, str]) -> ServerReport:
+    ledger.may_evict = policy_of(info) != NO_EVICTION
+    return _count(info) | {"keeps": True, "may_evict": ledger.may_evict}
+
+
+def _count(info: Mapping[str, str]) -> ServerReport:
+    count = info.get("evicted_keys", "")
+    return {"evicted_keys": int(count), "server": info.get("run_id", "")} if count.isdigit() else {}

@@ -8,6 +8,7 @@ import redis
 from msgspec import Struct
 
 from onward.ledger import records
+from onward.ledger.evictions import ServerReport
 from onward.ledger.keys import Key
 from onward.ledger.ledger import Ledger
 from onward.ledger.link import Link
@@ -34,6 +35,7 @@ class Renewal(Struct):
     lease: int
     grace: int
     probe: tuple[str, str] | None = None  # a channel and a message, to learn whether anyone listens
+    server: ServerReport | None = None
 
 
 class HeartbeatReply(Struct):
@@ -54,6 +56,7 @@ class HeartbeatReply(Struct):
     listeners: int = 0
     announced: bool = True  # false once the ledger has lost the worker's release
     releases_changed: bool = False
+    has_evicted: bool | None = None  # comes only with a report on the server
 
 
 _read_reply = msgspec.msgpack.Decoder(HeartbeatReply).decode
@@ -67,6 +70,7 @@ def heartbeat(
     if renewal:
         request |= {"renews": True, "worker": renewal.info.name, "info": records.to_json(renewal.info).decode()}
         request |= {"lease": renewal.lease, "grace": renewal.grace, "probe": renewal.probe or False}
+        request["server"] = renewal.server or False
     return _read_reply((link or ledger.link).call(ledger.command("heartbeat", records.pack(request))))
 
 

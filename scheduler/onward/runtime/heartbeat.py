@@ -11,6 +11,7 @@ from functools import partial
 
 from onward.ledger import workers
 from onward.ledger.constants import HEARTBEAT_MS, KEEP_STOPS_MS
+from onward.ledger.evictions import ServerReport
 from onward.ledger.keys import ListKind
 from onward.ledger.link import Link
 from onward.ledger.queues import ReadyList
@@ -41,6 +42,8 @@ class Heartbeat:
         self._host, self._background, self._monitor, self._describe = host, background, monitor, describe
         self.chores: list[Callable[[], object]] = []
         """Called, off this thread, while one of the ledger's `CHORE_KEYS` exists."""
+        self.server_report: ServerReport | None = None
+        """Goes with the next renewal, which saves an idle worker a call."""
         self.on_renewal: Callable[[HeartbeatReply], object] = lambda reply: None
         self.on_policy: Callable[[], object] = lambda: None
         # A call that goes unanswered is given up early, so that the worker is back soon after its connection is.
@@ -95,7 +98,8 @@ class Heartbeat:
 
     def _renewal(self) -> Renewal:
         settings, probe = self._host.settings, event_message(self._host.ledger, [])
-        return Renewal(self._describe(), int(settings.lease * 1000), int(settings.grace * 1000), probe)
+        report, self.server_report = self.server_report, None
+        return Renewal(self._describe(), int(settings.lease * 1000), int(settings.grace * 1000), probe, report)
 
     def _beat(self, link: Link) -> None:
         host, monitor, now = self._host, self._monitor, time.monotonic()

@@ -40,7 +40,7 @@ class MainProcess:
         self.monitor = ChildMonitor(host, identity.worker, self.background)
         self.heartbeat = Heartbeat(host, self.background, self.monitor, self._describe)
         self.monitor.hurry_heartbeat, self.heartbeat.on_policy = self.heartbeat.hurry, self._follow_queues
-        self.heartbeat.on_renewal = self._follow_releases
+        self.heartbeat.on_renewal = self._on_renewal
 
     def start(self) -> None:
         """Take the lease, and keep it."""
@@ -76,22 +76,21 @@ class MainProcess:
 
     def _watch_server(self) -> None:
         ledger = self.host.ledger
-        had_evicted, self._has_evicted = (
-            self._has_evicted,
-            evictions.watch(ledger, fleet.server_info(ledger), samples=True),
-        )
-        if self._has_evicted and not had_evicted:
-            logger.error("Redis %s", EVICTED)
-        if self._has_evicted or had_evicted:  # flows and schedules may be among what is gone
-            self.background.submit("releases", "announce", self._announcer.announce)
+        self.heartbeat.server_report = evictions.report_of_worker(ledger, fleet.server_info(ledger))
         self.background.stopping.wait(WATCH_MS / 1000)
 
-    def _follow_releases(self, reply: HeartbeatReply) -> None:
+    def _on_renewal(self, reply: HeartbeatReply) -> None:
+        announces = not reply.announced
+        if reply.has_evicted is not None:
+            if reply.has_evicted and not self._has_evicted:
+                logger.error("Redis %s", EVICTED)
+            announces |= reply.has_evicted or self._has_evicted  # flows and schedules may be among what is gone
+            self._has_evicted = reply.has_evicted
         if self.monitor.drain_ends is not None:
             return  # when all workers are stopped, the last to go must not take over
-        if not reply.announced:
+        if announces:
             self.background.submit("releases", "announce", self._announcer.announce)
-        if reply.releases_changed or not reply.announced:
+        if announces or reply.releases_changed:
             self.background.submit("releases", "follow", self._announcer.follow)
 
     def _follow_queues(self) -> None:

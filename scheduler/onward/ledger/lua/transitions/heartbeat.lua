@@ -1,7 +1,8 @@
 -- A worker renews its lease, sweeps, and learns what else it must do.
 --
--- In:  {worker, info, lease, grace, since (its last heartbeat), room (for decisions), renews, probe}. `probe` is a
---      channel and a message that find out whether anyone listens to events.
+-- In:  {worker, info, lease, grace, since (its last heartbeat), room (for decisions), renews, probe, server}.
+--      `probe` is a channel and a message that find out whether anyone listens to events.
+--      `server` is for `watching.take`.
 -- Out: the fields of `HeartbeatReply`.
 local context = require('context')
 local leases = require('leases')
@@ -10,6 +11,7 @@ local releases = require('releases')
 local sessions = require('sessions')
 local stats = require('stats')
 local sweep = require('sweep')
+local watching = require('watching')
 
 local call = redis.call
 
@@ -28,6 +30,7 @@ return function(args)
     reply.known, reply.sessions = leases.renew(request), own_sessions(request.worker)
     if request.room > 0 then reply.expired = leases.expired(request.grace) end
     reply.announced, reply.releases_changed = releases.standing(request.worker)
+    if request.server then reply.has_evicted = watching.take(request.server) end
     if request.probe then reply.listeners = call('PUBLISH', request.probe[1], request.probe[2]) end
     call('ZREMRANGEBYSCORE', prefix .. Key.STOPS, '-inf', now - Const.KEEP_STOPS_MS)
   end
