@@ -26,6 +26,7 @@ from onward.agents import (
     merge,
     supervisor,
 )
+from onward.client.inner import host_of
 
 ROUNDS = 10
 TURNS = 7
@@ -137,7 +138,7 @@ def measure_waiting(empty: Subject, crowded: Subject, waiting: int, jobs: int) -
     """The same jobs on a server with waiting runs and on one without, in turns."""
     runs = crowded.asking.submit_many(range(waiting))
     deadline = time.monotonic() + 300
-    while crowded.app.host.ledger.ask("ZCARD", f"runs:asking:{RunStatus.WAITING}") < waiting:
+    while host_of(crowded.app).ledger.ask("ZCARD", f"runs:asking:{RunStatus.WAITING}") < waiting:
         if time.monotonic() > deadline:
             raise BenchmarkError("The runs were not all waiting after 300 s.")
         time.sleep(0.1)

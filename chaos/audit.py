@@ -10,6 +10,7 @@ from chaos.flows import DRAFT, app
 from chaos.records import Record, read_effects, read_records
 from chaos.workload import Accepted, expected
 from onward import NotFoundError, Report, RunStatus
+from onward.client.inner import host_of
 from onward.client.report import plan_of, unit_of
 from tests.support.cluster import Cluster
 
@@ -126,7 +127,7 @@ def _changed_values(report: Report[Any], records: list[Record], has_failovers: b
 def count_runs(cluster: Cluster, statuses: Sequence[RunStatus]) -> int:
     """How many runs have one of some statuses."""
     with cluster.redis as client, client.pipeline() as pipe:
-        for flow in app.host.catalog.graphs:
+        for flow in host_of(app).catalog.graphs:
             for status in statuses:
                 pipe.zcard(f"{app.name}:runs:{flow}:{status}")
         return sum(pipe.execute())

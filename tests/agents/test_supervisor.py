@@ -25,6 +25,7 @@ from onward.agents import (
     rounds_of,
     supervisor,
 )
+from onward.client.inner import host_of
 from onward.client.report import snapshot_of
 from onward.ledger.journals import read_journal
 from tests.support.journal import entries, events, folder, is_on, record, seen, switch_on, wait_at
@@ -252,7 +253,7 @@ class TestOnSharedWorkers:
     def test_a_late_round_stores_no_more_than_an_early_one(self):
         run = play("new goal", flow=lengthy)
         assert run.wait(30).value.rounds == 12
-        sizes = list(map(len, read_journal(app.host.ledger, f"{run.id}|lead")))
+        sizes = list(map(len, read_journal(host_of(app).ledger, f"{run.id}|lead")))
         assert (len(sizes), sum(sizes[-2:]) < 1.2 * sum(sizes[2:4])) == (24, True)
 
     def test_a_decider_that_repeats_itself_pays_once(self):

@@ -81,3 +81,7 @@ def test_a_step_and_a_hook_see_only_the_documented_context():
     in_hook, in_step = seen
     assert in_hook == in_step and in_step.run_id == run_id
     assert unlisted(in_step, "Inside a step") == []
+
+
+def test_an_app_shows_only_what_the_reference_does():
+    assert set(unlisted(APP, "App")) & set(unlisted(APP, "Operating")) == set()

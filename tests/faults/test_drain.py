@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from onward.client.doctor import health
+from onward.client.inner import host_of
 from onward.client.report import unit_of
 from onward.ledger import queues
 from tests.faults import flows
@@ -31,7 +32,7 @@ def test_a_drain_finishes_what_it_can_heeds_cancels_and_hands_back_the_rest_for_
     assert finishes.wait(30).status == "COMPLETED"
     cancelled.cancel()
     until(lambda: not any(cancelled.id.encode() in ref for ref in held_refs(own_cluster)))
-    until(lambda: queues.count_messages(app.host.ledger, "default"))
+    until(lambda: queues.count_messages(host_of(app).ledger, "default"))
     assert endless.report().steps["held_default"].status == "RUNNING"
 
     assert worker.process.wait(30) == 0

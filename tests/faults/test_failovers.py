@@ -13,6 +13,7 @@ import pytest
 
 from onward import UnavailableError
 from onward.client.doctor import diagnose
+from onward.client.inner import host_of
 from onward.coordinator.decision import Decision
 from onward.ledger import fleet, replication, runs
 from tests.faults import writing
@@ -160,7 +161,7 @@ def test_a_write_is_not_called_before_a_replica_has_its_start(tmp_path, pool):
             switch_on(read, "go")
             assert read.wait(30).value == "read"  # other steps do not wait for replicas
 
-            app.host.ledger.replicas.minimum = 0
+            host_of(app).ledger.replicas.minimum = 0
             app.policy.resume("flow", "write")
             until(lambda: "only 0 of 1 replicas confirmed" in worker.log)
             assert not entries(write)
@@ -196,7 +197,7 @@ def test_a_result_that_only_the_old_primary_got_is_sent_again(tmp_path, pool):
 
 def test_a_decision_made_on_the_old_primary_is_stale_on_the_new_one(tmp_path):
     with replicated(tmp_path, replicas=1, sentinels=0) as (group, _):
-        run, old = writing.approval.submit(1), app.host.ledger
+        run, old = writing.approval.submit(1), host_of(app).ledger
         old.replicas.minimum, promoted = 0, group.servers[1]
         client_of(promoted.port).replicaof("NO", "ONE")
         run.signal("answer", 1)
@@ -206,7 +207,7 @@ def test_a_decision_made_on_the_old_primary_is_stale_on_the_new_one(tmp_path):
         attach(app, promoted.url)
         app.run(run.id).signal("answer", 2)
         decision = Decision(read.plan, read.state, read.field, "late")
-        assert not runs.commit(app.host.ledger, decision, read.head.revision)
+        assert not runs.commit(host_of(app).ledger, decision, read.head.revision)
 
 
 def test_replicas_are_waited_for_as_they_come_and_go(tmp_path):

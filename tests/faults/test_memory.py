@@ -7,6 +7,7 @@ import redis
 
 from onward import ConfigError, RedisFullError
 from onward.client.doctor import diagnose, health
+from onward.client.inner import sender_of
 from onward.ledger.memory import seconds_until_full
 from onward.ledger.server import PrivateRedis, free_port
 from tests.faults import flows
@@ -31,7 +32,7 @@ def hiding(tmp_path):
         Proxy(port, hidden=("maxmemory_policy", "evicted_keys")) as proxy,
         Cluster(app, TARGET, tmp_path, url=proxy.url) as cluster,
     ):
-        app.sender._server_checked = False  # the module's app has met other servers
+        sender_of(app)._server_checked = False  # the module's app has met other servers
         yield cluster, redis.Redis.from_url(server.url, protocol=2)
 
 

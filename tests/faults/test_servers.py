@@ -10,6 +10,7 @@ import redis
 
 from onward import ConfigError
 from onward.client.doctor import diagnose, health
+from onward.client.inner import sender_of
 from onward.ledger.address import parse_url
 from onward.ledger.server import PrivateRedis, free_port
 from tests.faults import flows
@@ -111,7 +112,7 @@ def test_a_bad_url_is_refused_without_being_repeated(url):
 
 def test_a_server_that_may_evict_is_refused(own_cluster):
     own_cluster.redis.config_set("maxmemory-policy", "volatile-lru")
-    app.sender._server_checked = False  # the module's app has met other servers
+    sender_of(app)._server_checked = False  # the module's app has met other servers
     with pytest.raises(ConfigError, match=r"volatile-lru.*noeviction"):
         flows.echo.submit("x")
     assert levels()["eviction"] == "error"

@@ -11,6 +11,7 @@ import pytest
 from celery import Celery
 
 from onward import App, CeleryTask, PolicyError, celery_step, needs
+from onward.client.inner import host_of, waiting_of
 from onward.testing import Kit, check
 from tests.support.journal import until
 
@@ -58,7 +59,7 @@ def test_another_celery_app_is_sent_nothing(tmp_path):
 
 
 def test_a_policy_file_applies_and_a_bad_one_leaves_the_app_alone(tmp_path):
-    file, waiting = tmp_path / "policy.toml", app.waiting
+    file, waiting = tmp_path / "policy.toml", waiting_of(app)
     file.write_text("[double]\nfallback = false\n")
     with Kit(app, policy=file) as kit:
         kit.fail(double)
@@ -66,7 +67,7 @@ def test_a_policy_file_applies_and_a_bad_one_leaves_the_app_alone(tmp_path):
     file.write_text("[double]\nfalback = false\n")
     with pytest.raises(PolicyError), Kit(app, policy=file):
         pass
-    assert (app.waiting, app.host.intercept) == (waiting, None)
+    assert (waiting_of(app), host_of(app).intercept) == (waiting, None)
 
 
 def test_start_and_stop_hooks_share_the_handlers_loop():
@@ -106,9 +107,10 @@ def test_the_private_server_goes_with_the_process(ending):
     script = f"""
 import os, redis
 from onward import App
+from onward.client.inner import host_of
 from onward.testing import Kit
 with Kit(App("brief")) as kit:
-    client = redis.Redis.from_url(kit.app.host.url)
+    client = redis.Redis.from_url(host_of(kit.app).url)
     print(client.info()["process_id"], client.config_get("dir")["dir"], flush=True)
     {ending}
 """

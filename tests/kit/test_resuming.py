@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from onward import App, FinalError, Limit, Retry, TransientError, each, needs
+from onward.client.inner import host_of
 from onward.client.report import unit_of
 from onward.flows.children import child_runs
 from onward.flows.errors import StepCancelled, UnavailableError
@@ -56,7 +57,7 @@ def test_entries_outlive_waits_failures_and_replays(kit):
     assert run.wait(settled=True).steps["scripted"].attempts == 2
     calls.append(lambda: note("with the success"))
     assert run.replay().wait().value == [1, "é", 2, 3]
-    assert len(read_journal(app.host.ledger, f"{run.id}|scripted")) == 5
+    assert len(read_journal(host_of(app).ledger, f"{run.id}|scripted")) == 5
 
 
 def test_a_reset_leaves_nothing_of_the_earlier_entries(kit):
@@ -71,7 +72,7 @@ def test_only_flushed_entries_survive_a_crash(kit):
 
 
 def test_a_write_whose_reply_is_lost_or_that_arrives_again_late_counts_once(kit, monkeypatch):
-    ledger, sent = app.host.ledger, []
+    ledger, sent = host_of(app).ledger, []
     run = ledger.run
 
     def lose_first_reply(transition, *args, **options):
@@ -118,7 +119,7 @@ def test_many_and_large_entries_are_read_in_bounded_pages(kit, monkeypatch):
     calls.extend([noting(*[large] * 5, *range(5000), then=Wait()), noting(then=FinalError())])
     run = scripted.submit()
     run.wait()
-    ledger, sizes = app.host.ledger, []
+    ledger, sizes = host_of(app).ledger, []
     real = ledger.run
 
     def measure(*args):

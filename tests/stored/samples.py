@@ -7,6 +7,8 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 
+from onward.ledger.address import parse_url
+from onward.ledger.ledger import Ledger
 from tests.stored import sample_app as flows
 from tests.support.cluster import ROOT, Cluster
 from tests.support.journal import folder, seen, until
@@ -19,8 +21,8 @@ READ = {"string": ("GET",), "hash": ("HGETALL",), "list": ("LRANGE", 0, -1), "se
 WRITE = {"string": "SET", "hash": "HSET", "list": "RPUSH", "set": "SADD", "zset": "ZADD"}
 
 
-def dump(link):
-    keys = {}
+def dump(cluster):
+    link, keys = Ledger("sample", parse_url(cluster.url)).link, {}
     for key in sorted(link.call(("KEYS", "sample:*"))):
         kind = link.call(("TYPE", key)).decode()
         verb, *args = READ.get(kind, ("ZRANGE", 0, -1, "WITHSCORES"))
@@ -71,7 +73,7 @@ def make(cluster):
     # Otherwise the sample could not be opened before this time.
     until(lambda: not cluster.live_workers())
     ids = {name: {state: run.id for state, run in some.items()} for name, some in {"runs": runs, "more": more}.items()}
-    return ids | {"keys": dump(app.host.ledger.link)}
+    return ids | {"keys": dump(cluster)}
 
 
 def make_more(cluster):

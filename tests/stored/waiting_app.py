@@ -104,7 +104,7 @@ def make(cluster):
     worker.stop()
     memos = cluster.redis.hgetall(f"sample:run:{runs['tasks'].id}:memos")
     tasks = [json.loads(memos[ref])["task_id"] for ref in sorted(memos)]
-    return {"runs": {name: run.id for name, run in runs.items()}, "tasks": tasks, "keys": dump(app.host.ledger.link)}
+    return {"runs": {name: run.id for name, run in runs.items()}, "tasks": tasks, "keys": dump(cluster)}
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import redis
 
+from onward.client.inner import host_of, set_waiting
 from onward.client.waiting import Waiting
 from onward.ledger import fleet
 from onward.ledger.config import Config
@@ -43,10 +44,10 @@ def own_server(folder, durable):
 
 def attach(app, url):
     """Point an app that was declared at import at a server, forgetting any earlier one."""
-    app.host.url, app.host.policy = url, Policy(Config())
+    host_of(app).url, host_of(app).policy = url, Policy(Config())
     for cached in ("ledger", "settings"):
-        app.host.__dict__.pop(cached, None)
-    app.waiting = Waiting(app.host)
+        host_of(app).__dict__.pop(cached, None)
+    set_waiting(app, Waiting(host_of(app)))
 
 
 class Worker:
@@ -123,7 +124,7 @@ class Cluster:
             os.environ | {"ONWARD_REDIS_URL": self.url, "ONWARD_APP": target, "PYTHONPATH": str(ROOT)} | (env or {})
         )
         self.workers = []
-        self._url_before = app.host.url
+        self._url_before = host_of(app).url
         attach(app, self.url)
 
     @property
@@ -142,7 +143,7 @@ class Cluster:
         return subprocess.run([sys.executable, "-m", "onward", *map(str, args)], **options)
 
     def live_workers(self):
-        return fleet.live_workers(self.app.host.ledger)
+        return fleet.live_workers(host_of(self.app).ledger)
 
     def leaked_keys(self):
         prefix = f"{self.app.name}:"

@@ -13,6 +13,7 @@ from onward.cli.exits import Exit, Stop
 from onward.cli.line_store import Line, LineStore
 from onward.cli.output import count, progress
 from onward.client.app import App
+from onward.client.inner import host_of, sender_of
 from onward.client.operating import as_input, encode_input
 from onward.flows.errors import InputError, KeyConflictError, UnavailableError
 from onward.flows.plan import Plan
@@ -25,7 +26,7 @@ _FAULTS_SHOWN = 10
 
 def encoder(app: App, plan: Plan) -> Callable[[Any], bytes]:
     """Checks parsed JSON by the flow's own types where the code is at hand, which is faster and knows aliases."""
-    if (graph := app.host.catalog.graphs.get(plan.name)) is None:
+    if (graph := host_of(app).catalog.graphs.get(plan.name)) is None:
         return lambda value: encode_input(plan, value)
     normalise = graph.input_codec.normalise
     return lambda value: normalise(json.dumps(as_input(plan, value)))
@@ -59,7 +60,7 @@ class Batch:
         if key_field is None:
             if key_prefix is None:
                 self._open_digest = digest
-            lines.key_prefix = key_prefix or batches.open_batch(app.host.ledger, digest)
+            lines.key_prefix = key_prefix or batches.open_batch(host_of(app).ledger, digest)
             checked_key(f"{lines.key_prefix}:{lines.total}")
         self._find_stored()
         self._refuse_faults()
@@ -71,7 +72,7 @@ class Batch:
                 if stopped():
                     return
                 self.unsure = page
-                runs = self._app.sender.send_many(self._plan, [(line.data, line.key) for line in page], options)
+                runs = sender_of(self._app).send_many(self._plan, [(line.data, line.key) for line in page], options)
                 self.lines.note_runs(((line, run.id) for line, run in zip(page, runs, strict=True)), new=True)
                 self.unsure = []
                 advance(page[-1].position)
@@ -80,7 +81,7 @@ class Batch:
         """Once the user knows that all is stored: the same lines without keys are then new work."""
         if self._open_digest:
             with contextlib.suppress(UnavailableError):  # left open, it errs towards adding no run
-                batches.close_batch(self._app.host.ledger, self._open_digest)
+                batches.close_batch(host_of(self._app).ledger, self._open_digest)
 
     def _check(self, file: str, key_field: str | None) -> str:
         """Check and keep each line, and give the digest of them all."""
@@ -117,14 +118,14 @@ class Batch:
 
     def _find_stored(self) -> None:
         for page in self.lines.unsent():
-            taken = batches.taken_keys(self._app.host.ledger, self._plan.name, [line.key for line in page])
+            taken = batches.taken_keys(host_of(self._app).ledger, self._plan.name, [line.key for line in page])
             known = [line for line in page if line.key in taken]
             self.lines.note_runs(((line, taken[line.key][0]) for line in known), new=False)
             for line in known:
                 if not self._open_digest and taken[line.key][1] != canonical_digest(line.data):
                     try:
                         # With its key taken this stores nothing, and accepts an input that differs only in spelling.
-                        self._app.sender.send(self._plan, line.data, Options(line.key))
+                        sender_of(self._app).send(self._plan, line.data, Options(line.key))
                     except KeyConflictError as error:
                         self._fault(line.number, error)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import click
 
 from onward.cli.loading import Target
+from onward.client.inner import host_of
 from onward.flows.errors import NotFoundError
 from onward.flows.names import nearest
 from onward.flows.plan import RUN, EdgePlan, Mode, Plan, StepPlan
@@ -15,7 +16,7 @@ from onward.flows.plan import RUN, EdgePlan, Mode, Plan, StepPlan
 def graph(flows: tuple[str, ...]) -> None:
     """Draw flows as one Mermaid chart: those that are named, or all. With the app's code it needs no Redis."""
     app = Target.given().known_app()
-    known = app.host.catalog.graphs or app.plans()
+    known = host_of(app).catalog.graphs or app.plans()
     for name in flows:
         if name not in known:
             raise NotFoundError(f"app {app.name!r} has no flow or job {name!r}{nearest(name, known)}")

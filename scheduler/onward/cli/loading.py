@@ -18,6 +18,7 @@ import click
 import onward
 from onward.cli.exits import Exit, Stop, note
 from onward.client.app import App
+from onward.client.inner import host_of
 from onward.flows.errors import ConfigError, OnwardError
 from onward.flows.secrets import scrub
 from onward.ledger.settings import read_settings
@@ -49,11 +50,11 @@ class Target:
             lack = "this command needs the app's code" if self.name else "no app is named"
             raise Stop(Exit.SETUP, f"{lack}: give -A MODULE:APP or set ONWARD_APP, {_FORM}")
         app = _import_app(self.path)
-        with _importing(app.host.catalog.include, f"the app {app.name!r} includes"):
+        with _importing(host_of(app).catalog.include, f"the app {app.name!r} includes"):
             if whole:
                 app.load()
             else:
-                app.host.catalog.sound_plans()
+                host_of(app).catalog.sound_plans()
         if self.name not in (None, app.name):
             raise Stop(Exit.SETUP, f"{self.path} is the app {app.name!r}, not {self.name!r}; give only -A or --name")
         return app
@@ -70,7 +71,7 @@ class Target:
         """The same, but a mistyped name is an error, not an app with nothing in it."""
         app = self.app()
         if not self.path and not app.plans():
-            where = app.host.ledger.address.label
+            where = host_of(app).ledger.address.label
             raise Stop(Exit.NOT_FOUND, f"Redis at {where} holds no app {app.name!r}; check the name and the URL")
         return app
 

@@ -21,6 +21,7 @@ from onward.cli.waiting import Waiter, timeout_option, wait_option
 from onward.client import operating
 from onward.client.app import App
 from onward.client.describing import scrubbed
+from onward.client.inner import host_of
 from onward.client.operating import ReplayWish
 from onward.client.report import snapshot_of
 from onward.client.views import RunDetail, RunSummary, StepView
@@ -171,8 +172,8 @@ def cancel(app: App, ids: tuple[str, ...], as_json: bool) -> None:
 def replay(app: App, run: str, wish: ReplayWish, wait: bool, timeout: float | None, as_json: bool) -> None:
     """Run again what failed and what lies downstream, on today's code. The run keeps its id."""
     Waiter.check(wait, timeout)
-    app.host.follow_policy()
-    steps = operating.replay(app.host, run, wish)
+    host_of(app).follow_policy()
+    steps = operating.replay(host_of(app), run, wish)
     if steps:
         sentence = f"{'Would run' if wish.dry_run else 'Running'} again: {', '.join(steps)}."
     else:
@@ -211,7 +212,7 @@ def _step(run: RunDetail, name: str) -> StepView:
 def _rounds(app: App, run: RunDetail, step: str) -> list[dict[str, Any]]:
     from onward.agents import rounds_of  # slow to import, and only one view needs it
 
-    return list(scrubbed(rounds_of(app.run(run.id).report(), step), app.host.ledger.address))
+    return list(scrubbed(rounds_of(app.run(run.id).report(), step), host_of(app).ledger.address))
 
 
 @contextlib.contextmanager

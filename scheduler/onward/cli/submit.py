@@ -21,6 +21,7 @@ from onward.cli.output import count, json_option
 from onward.cli.signals import noting_stops
 from onward.cli.waiting import Waiter, timeout_option, wait_option
 from onward.client.app import App
+from onward.client.inner import sender_of
 from onward.client.run import Run
 from onward.flows.errors import InputError, NotFoundError, OnwardError, RedisFullError, UnavailableError
 from onward.flows.plan import Plan
@@ -116,7 +117,7 @@ def _checked_input(app: App, plan: Plan, source: str | None) -> tuple[Any, bytes
 
 def _send_one(app: App, plan: Plan, data: bytes, options: Options) -> Run[Any]:
     try:
-        return app.sender.send(plan, data, options)
+        return sender_of(app).send(plan, data, options)
     except RedisFullError:
         raise
     except UnavailableError as error:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, cast, overload
 
 from onward.client.dead_letters import DeadLetter, DeadLetters
 from onward.client.guards import BreakerState, LimitState, breaker_states, limit_states
-from onward.client.operating import encode_input
+from onward.client.operating import stored_input
 from onward.client.policy import LivePolicy
 from onward.client.releases import checked_release
 from onward.client.run import Run
@@ -59,11 +59,11 @@ class App:
 
     def __init__(self, name: str, url: str | None = None, include: Iterable[str] = ()) -> None:
         self.name = name
-        self.host = Host(Catalog(name, include), url)
-        self.sender = Sender(self)
-        self.waiting = Waiting(self.host)
+        self._host = Host(Catalog(name, include), url)
+        self._sender = Sender(self)
+        self._waiting = Waiting(self._host)
         self.dead_letters = DeadLetters(self)
-        self.policy = LivePolicy(self.host, self.plans)
+        self.policy = LivePolicy(self._host, self.plans)
         self.schedules = Schedules(self, {"drill": ScheduledDrills(self)})
 
     @overload
@@ -74,8 +74,8 @@ class App:
     def flow(self, name: str, *, input: Any, output: Any, **options: Unpack[FlowOptions]) -> Flow[Any, Any]: ...
     def flow(self, name: str, *, input: Any, output: Any, **options: Unpack[FlowOptions]) -> Flow[Any, Any]:
         """Declare a flow. `fail_fast` cancels the other branches once the run is bound to fail."""
-        flow: Flow[Any, Any] = Flow(Graph(self.sender, name), input, output, options)
-        self.host.catalog.add(flow.graph)
+        flow: Flow[Any, Any] = Flow(Graph(self._sender, name), input, output, options)
+        self._host.catalog.add(flow.graph)
         return flow
 
     def job(self, *misuse: None, **options: Unpack[StepOptions]) -> JobDecorator:
@@ -84,8 +84,8 @@ class App:
             raise DefinitionError("write @app.job() with its parentheses, and its options by name")
 
         def decorate(fn: Callable[..., Any]) -> object:
-            job = make_job(self.sender, fn, options)
-            self.host.catalog.add(job.graph)
+            job = make_job(self._sender, fn, options)
+            self._host.catalog.add(job.graph)
             return job
 
         return cast(JobDecorator, decorate)
@@ -96,17 +96,17 @@ class App:
 
     def classify(self, rule: Rule) -> Rule:
         """Add a rule for all steps: a function from an exception to its `Kind`, or `None` to pass."""
-        self.host.catalog.rules.append(rule)
+        self._host.catalog.rules.append(rule)
         return rule
 
     def on_worker_start(self, hook: Hook) -> Hook:
         """Call a sync or async function in each worker process before it takes work."""
-        self.host.catalog.on_start.append(hook)
+        self._host.catalog.on_start.append(hook)
         return hook
 
     def on_worker_stop(self, hook: Hook) -> Hook:
         """Call a sync or async function in each worker process as it exits in good order."""
-        self.host.catalog.on_stop.append(hook)
+        self._host.catalog.on_stop.append(hook)
         return hook
 
     def around_attempt(self, hook: Around) -> Around:
@@ -116,7 +116,7 @@ class App:
                 "a hook around attempts gives a sync context manager, for async steps too: "
                 "write @app.around_attempt above @contextlib.contextmanager"
             )
-        self.host.catalog.around.append(hook)
+        self._host.catalog.around.append(hook)
         return hook
 
     def enable_tracing(self, provider: "TracerProvider | None" = None) -> None:
@@ -125,11 +125,11 @@ class App:
             from onward.client.tracing import Tracing
         except ModuleNotFoundError as error:
             raise ConfigError(f"tracing needs {error.name}; install the extra, as in onward[otel]") from None
-        if self.sender.trace is not None:
+        if self._sender.trace is not None:
             raise DefinitionError(f"app {self.name!r} has tracing enabled already")
         tracing = Tracing(self.name, provider)
-        self.sender.trace = tracing.submitting
-        self.host.catalog.around.insert(0, tracing.attempt)
+        self._sender.trace = tracing.submitting
+        self._host.catalog.around.insert(0, tracing.attempt)
 
     def on_dead_letter(self, callback: OnLetter) -> OnLetter:
         """Call a sync or async function for each new dead letter: at least once, on a worker, with retries."""
@@ -147,19 +147,19 @@ class App:
 
     def load(self) -> None:
         """Import the `include` modules and check every flow, and the input of every schedule that runs one."""
-        self.host.catalog.load()
+        self._host.catalog.load()
         self.schedules.check()
 
     def plans(self) -> dict[str, Plan]:
         """Every flow that this process has the code of, or that a worker has registered."""
-        own = self.host.catalog.sound_plans()
-        return dict(sorted((self.host.ledger.current_plans() | own).items()))
+        own = self._host.catalog.sound_plans()
+        return dict(sorted((self._host.ledger.current_plans() | own).items()))
 
     def plan(self, name: str) -> Plan:
         """One flow, from this process's code or else as a worker registered it."""
-        self.host.catalog.import_modules()
-        graph = self.host.catalog.graphs.get(name)
-        plan = graph.plan if graph else self.host.ledger.current_plan(name) if name.isprintable() else None
+        self._host.catalog.import_modules()
+        graph = self._host.catalog.graphs.get(name)
+        plan = graph.plan if graph else self._host.ledger.current_plan(name) if name.isprintable() else None
         if plan is None:
             hint = nearest(name, self.plans()) or "; start a worker once, which registers its flows"
             raise NotFoundError(f"app {self.name!r} has no flow or job {name!r}{hint}")
@@ -177,16 +177,11 @@ class App:
     ) -> Run[Any]:
         """Submit by name, with none of the workers' code. A job's input is a mapping of its arguments."""
         plan = self.plan(name)
-        return self.sender.send(plan, self.encode_input(plan, input), Options.checked(key, delay, at, priority))
-
-    def encode_input(self, plan: Plan, value: object) -> bytes:
-        """A run's input as it is stored: checked by its schema, and by its type if this process has the code."""
-        data, graph = encode_input(plan, value), self.host.catalog.graphs.get(plan.name)
-        return graph.input_codec.normalise(data) if graph else data
+        return self._sender.send(plan, stored_input(self._host, plan, input), Options.checked(key, delay, at, priority))
 
     def run(self, id: str) -> Run[Any]:
         """The handle of a run."""
-        self.host.catalog.import_modules()
+        self._host.catalog.import_modules()
         return Run(self, id)
 
     def limits(self) -> list[LimitState]:
@@ -223,7 +218,7 @@ class App:
         """The ordinary Celery app that moves the work."""
         from onward.celery_adapter.app import make_celery
 
-        return make_celery(self.host)
+        return make_celery(self._host)
 
     def serve(
         self,
@@ -248,28 +243,28 @@ class App:
         reimporting.take_over(self)
         check_worker(queues, processes, pool, log_level)
         quota = Quota.checked(max_steps, max_memory)
-        self.host.catalog.import_modules()
+        self._host.catalog.import_modules()
         self.schedules.read_file()
         schedules = self.schedules.compile()
-        self.host.ledger.upgrade_when_free()
+        self._host.ledger.upgrade_when_free()
         self.load()
-        leftovers = Leftovers.find(self.host)
+        leftovers = Leftovers.find(self._host)
         release = checked_release(self, schedules)
         program = reimporting.program_for(self) if leftovers else None
         logs.install(self.celery)
-        self.waiting.steps_may_wait = pool == "async"
-        worker = Worker(self.host, self.celery, release, queues, processes or os.cpu_count() or 1, pool, quota)
+        self._waiting.steps_may_wait = pool == "async"
+        worker = Worker(self._host, self.celery, release, queues, processes or os.cpu_count() or 1, pool, quota)
         worker.main.heartbeat.chores += [self.schedules.tend, self.drills.collect]
         return worker.run(log_level, leftovers, program)
 
     def resume_submits(self) -> None:
         """Take submits again after Redis has evicted keys. Raises `ConfigError` if it says that it still may."""
-        fleet.check_server(self.host.ledger, resumes=True)
+        fleet.check_server(self._host.ledger, resumes=True)
 
     def announce(self) -> None:
         """Register this process's flows. If no worker is live, its policy file and retention take effect too."""
-        announce_without_worker(self.host, checked_release(self))
-        self.host.follow_policy()
+        announce_without_worker(self._host, checked_release(self))
+        self._host.follow_policy()
 
 
 def _is_async(fn: object) -> bool:

@@ -42,7 +42,7 @@ class Runs:
         """The runs that match, newest first. `key` is a whole submit key; `cursor` is from the page before."""
         if limit < 1:
             raise InputError(f"the limit is {limit}; it must be 1 or more")
-        ledger, wanted, span = self._app.host.ledger, _statuses(status), span_of(since, until)
+        ledger, wanted, span = self._app._host.ledger, _statuses(status), span_of(since, until)
         if key is not None:
             return RunPage([run for run in self._keyed(flow, key, span) if run.status in wanted][:limit], None)
         indexes = [index for index in browsing.count_runs(ledger, self._flows(flow), *span) if index[1] in wanted]
@@ -63,7 +63,7 @@ class Runs:
             for run in self._keyed(flow, key, span):
                 counts[run.status] += 1
             return counts
-        for (_, status), count in browsing.count_runs(self._app.host.ledger, self._flows(flow), *span).items():
+        for (_, status), count in browsing.count_runs(self._app._host.ledger, self._flows(flow), *span).items():
             counts[status] += count
         return counts
 
@@ -84,7 +84,7 @@ class Runs:
         """
         if status is not None and not isinstance(status, str) and not (status := [*status]):
             raise InputError("the list of statuses is empty; give None to purge runs of every status")
-        ledger, wanted, (first, last) = self._app.host.ledger, _statuses(status), span_of(since, until)
+        ledger, wanted, (first, last) = self._app._host.ledger, _statuses(status), span_of(since, until)
         last = min(last, fleet.server_time(ledger))
         if key is None:
             counts = browsing.count_runs(ledger, self._flows(flow), first, last)
@@ -102,7 +102,7 @@ class Runs:
 
     def flows(self) -> builtins.list[str]:
         """The names of the flows that may have runs."""
-        return browsing.flow_names(self._app.host.ledger)
+        return browsing.flow_names(self._app._host.ledger)
 
     def detail(self, run: str | Report[Any]) -> RunDetail:
         """Everything about a run, given its id or a report of it. Secrets are masked and large values omitted."""
@@ -144,12 +144,12 @@ class Runs:
         known = self.flows()
         if flow is None:
             return known
-        if flow not in known and flow not in self._app.host.catalog.graphs:
+        if flow not in known and flow not in self._app._host.catalog.graphs:
             raise NotFoundError(f"app {self._app.name!r} has no flow or job {flow!r}{nearest(flow, known)}")
         return [flow]
 
     def _keyed(self, flow: str | None, key: str, span: tuple[float, float]) -> builtins.list[RunSummary]:
-        ledger = self._app.host.ledger
+        ledger = self._app._host.ledger
         ids = [run_id for name in self._flows(flow) if (run_id := run_for_key(ledger, name, key))]
         found = [run for run in summaries(ledger, ids) if span[0] <= run.updated.timestamp() * 1000 <= span[1]]
         return sorted(found, key=lambda run: run.updated, reverse=True)

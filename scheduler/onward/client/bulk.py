@@ -116,8 +116,8 @@ def _work_through(
     progress = Progress(len(ids))
     for first in range(0, len(ids), PAGE):
         page = ids[first : first + PAGE]
-        app.host.follow_policy()
-        stored = {letter.id: letter for letter in letters.read_letters(app.host.ledger, page)}
+        app._host.follow_policy()
+        stored = {letter.id: letter for letter in letters.read_letters(app._host.ledger, page)}
         for letter_id in page:
             try:
                 if gap and letter_id in stored:
@@ -127,7 +127,7 @@ def _work_through(
                 progress.done += acted
                 progress.passed += not acted
             except (ReplayError, InputError, NotFoundError) as refusal:
-                if letters.read_letters(app.host.ledger, [letter_id]):
+                if letters.read_letters(app._host.ledger, [letter_id]):
                     progress.refused[letter_id] = str(refusal)
                 else:
                     progress.passed += 1

@@ -77,7 +77,7 @@ class DeadLetters:
 
     def groups(self, **wanted: Unpack[LetterFilter]) -> builtins.list[LetterGroup]:
         """The letters grouped by flow, step and error, the latest group first."""
-        found = letters.read_groups(self._app.host.ledger, *span_of(wanted.get("since"), wanted.get("until")))
+        found = letters.read_groups(self._app._host.ledger, *span_of(wanted.get("since"), wanted.get("until")))
         groups = [
             LetterGroup(group.id, group.count, moment(group.first), _public(group.sample))
             for group in found
@@ -93,7 +93,7 @@ class DeadLetters:
         narrowed = any(wanted.get(name) is not None for name in ("flow", "step", "error", "group"))
         groups = [group.id for group in self.groups(**wanted)] if narrowed else None
         span = span_of(wanted.get("since"), wanted.get("until"))
-        return letters.newest_ids(self._app.host.ledger, groups, *span, limit)
+        return letters.newest_ids(self._app._host.ledger, groups, *span, limit)
 
     def list(
         self, *, limit: int | None = None, offset: int = 0, **wanted: Unpack[LetterFilter]
@@ -101,7 +101,7 @@ class DeadLetters:
         """The letters that match, newest first."""
         ids = self.ids(limit=None if limit is None else offset + limit, **wanted)[offset:]
         pages = (ids[first : first + runs.PAGE] for first in range(0, len(ids), runs.PAGE))
-        return [_public(stored) for page in pages for stored in letters.read_letters(self._app.host.ledger, page)]
+        return [_public(stored) for page in pages for stored in letters.read_letters(self._app._host.ledger, page)]
 
     def get(self, id: str) -> DeadLetter:
         """One letter. Raises `NotFoundError` if it was replayed or discarded."""
@@ -129,8 +129,8 @@ class DeadLetters:
 
     def act_on(self, letter: Letter, wish: operating.ReplayWish) -> builtins.list[str]:
         """Replay a stored letter, and give what runs again. Nothing, if it was replayed since it was read."""
-        host, id = self._app.host, letter.id
-        self._app.waiting.ahead.forget()
+        host, id = self._app._host, letter.id
+        self._app._waiting.ahead.forget()
 
         def retry(decision: Decision) -> bool:
             is_open = id in decision.head.letters.values()
@@ -153,18 +153,18 @@ class DeadLetters:
         decisions.intervene(self._current(), letter.run_id, change)
 
     def _current(self) -> Host:
-        self._app.waiting.ahead.forget()
-        self._app.host.follow_policy()
-        return self._app.host
+        self._app._waiting.ahead.forget()
+        self._app._host.follow_policy()
+        return self._app._host
 
     def _stored(self, id: str) -> Letter:
-        for letter in letters.read_letters(self._app.host.ledger, [id] if id.isascii() else []):
+        for letter in letters.read_letters(self._app._host.ledger, [id] if id.isascii() else []):
             return letter
         raise NotFoundError(f"there is no dead letter {id!r}; it may have been replayed or discarded")
 
     def _was_replayed(self, id: str) -> bool:
         try:
-            notes = runs.read_run(self._app.host.ledger, id.rpartition("-")[0]).head.notes
+            notes = runs.read_run(self._app._host.ledger, id.rpartition("-")[0]).head.notes
         except NotFoundError:
             return False
         return any(note.action == "replayed" and id in note.letters for note in notes)

@@ -47,9 +47,9 @@ def health(app: "App") -> Finding:
     """Whether this host has a worker, and each of its workers is consuming. One that drains is a warning."""
     host = socket.gethostname()
     try:
-        workers = [worker for worker in fleet.live_workers(app.host.ledger) if worker.name.partition("@")[2] == host]
-        announced = releases.announced_workers(app.host.ledger)
-        eviction = _eviction(app.host.ledger, fleet.server_info(app.host.ledger))
+        workers = [worker for worker in fleet.live_workers(app._host.ledger) if worker.name.partition("@")[2] == host]
+        announced = releases.announced_workers(app._host.ledger)
+        eviction = _eviction(app._host.ledger, fleet.server_info(app._host.ledger))
     except OnwardError as error:
         return Finding("health", "error", str(error))
     if not workers:
@@ -66,7 +66,7 @@ def health(app: "App") -> Finding:
 
 
 def _checks(app: "App") -> Iterator[Finding]:
-    ledger = app.host.ledger
+    ledger = app._host.ledger
     info = fleet.server_info(ledger)
     yield _version(ledger, info)
     yield _persistence(info)
@@ -154,7 +154,7 @@ def _replicas(ledger: Ledger) -> Finding:
 
 
 def _workers_and_queues(app: "App") -> Iterator[Finding]:
-    workers = fleet.live_workers(app.host.ledger)
+    workers = fleet.live_workers(app._host.ledger)
     if stuck := [worker.name for worker in workers if not worker.consuming and not worker.draining]:
         yield Finding("workers", "error", f"{_some(stuck)} has stopped consuming; restart it")
     elif workers:
@@ -163,10 +163,10 @@ def _workers_and_queues(app: "App") -> Iterator[Finding]:
     else:
         yield Finding("workers", "warning", "none is running; start one with `onward worker`")
 
-    policy = app.host.follow_policy()
+    policy = app._host.follow_policy()
     served = {queue for worker in workers if not worker.draining for queue in worker.queues}
     used = {queue for plan in app.plans().values() for queue in policy.applied_to(plan).queues}
-    if waiting := sorted({one.queue for one in queues.ready_lists(app.host.ledger)} - served):
+    if waiting := sorted({one.queue for one in queues.ready_lists(app._host.ledger)} - served):
         advice = f"start one with `onward worker -Q {','.join(waiting)}`"
         yield Finding("queues", "error", f"work waits on {_some(waiting)}, which no worker serves; {advice}")
     elif idle := sorted(used - served):

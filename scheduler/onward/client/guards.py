@@ -39,7 +39,7 @@ class BreakerState:
 
 def limit_states(app: "App") -> list[LimitState]:
     """Every limit, by name."""
-    totals = limits.read_totals(app.host.ledger)
+    totals = limits.read_totals(app._host.ledger)
     sharing: dict[str, tuple[LimitPlan, list[str]]] = {}
     for path, step in _steps(app):
         if step.limit:
@@ -59,7 +59,7 @@ def limit_states(app: "App") -> list[LimitState]:
 
 def breaker_states(app: "App") -> list[BreakerState]:
     """Every breaker, by flow."""
-    breakers, now = limits.read_breakers(app.host.ledger), fleet.server_time(app.host.ledger)
+    breakers, now = limits.read_breakers(app._host.ledger), fleet.server_time(app._host.ledger)
     states = []
     for path, step in _steps(app):
         if step.breaker:
@@ -78,7 +78,7 @@ def breaker_states(app: "App") -> list[BreakerState]:
 
 
 def _steps(app: "App") -> Iterator[tuple[str, StepPlan]]:
-    policy = app.host.follow_policy()
+    policy = app._host.follow_policy()
     for plan in app.plans().values():
         for step in policy.applied_to(plan).steps:
             yield f"{plan.name}.{step.name}", step

@@ -45,6 +45,12 @@ def encode_input(plan: Plan, value: object) -> bytes:
     return encode_by_schema(plan.schemas[""], as_input(plan, value), f"the input of {plan.name}")
 
 
+def stored_input(host: Host, plan: Plan, value: object) -> bytes:
+    """A run's input as it is stored: checked by its schema, and by its type if this process has the code."""
+    data, graph = encode_input(plan, value), host.catalog.graphs.get(plan.name)
+    return graph.input_codec.normalise(data) if graph else data
+
+
 @dataclass(frozen=True)
 class ReplayWish:
     """How to replay. `resolve` has, for each uncertain write, its value or `NOTHING`."""

@@ -69,7 +69,7 @@ class Overview:
 
     def plans(self) -> dict[str, Plan]:
         """Every flow's graph, under the policy in force."""
-        policy = self._app.host.follow_policy()
+        policy = self._app._host.follow_policy()
         return {name: policy.applied_to(plan) for name, plan in self._app.plans().items()}
 
     def flows(self, name: str | None = None) -> list[FlowView]:
@@ -100,7 +100,7 @@ class Overview:
 
     def queues(self) -> list[QueueView]:
         """Every queue that a flow uses, a worker serves or work waits in."""
-        ledger = self._app.host.ledger
+        ledger = self._app._host.ledger
         workers, lists, paused = self.workers(), queues.ready_lists(ledger), self.paused()
         names = {one.queue for one in lists}.union(
             *(plan.queues for plan in self.plans().values()), *(worker.queues for worker in workers)
@@ -125,15 +125,15 @@ class Overview:
 
     def workers(self) -> list[WorkerInfo]:
         """The workers whose lease is running."""
-        return fleet.live_workers(self._app.host.ledger)
+        return fleet.live_workers(self._app._host.ledger)
 
     def memory(self) -> Memory:
         """How full Redis is, and when it will be full."""
-        return read_memory(self._app.host.ledger, fleet.server_info(self._app.host.ledger))
+        return read_memory(self._app._host.ledger, fleet.server_info(self._app._host.ledger))
 
     def has_evicted(self) -> bool:
         """Whether Redis has evicted keys, so that submits are refused."""
-        return evictions.has_evicted(self._app.host.ledger, fleet.server_info(self._app.host.ledger))
+        return evictions.has_evicted(self._app._host.ledger, fleet.server_info(self._app._host.ledger))
 
     def paused(self) -> list[str]:
         """What is paused, as "queue:NAME", "flow:NAME" and "step:FLOW.STEP"."""
@@ -141,11 +141,11 @@ class Overview:
 
     def stats(self) -> Stats:
         """The counters of attempts, ended runs and dead letters since the app first ran."""
-        return stats.read_stats(self._app.host.ledger)
+        return stats.read_stats(self._app._host.ledger)
 
     def stored_runs(self) -> dict[browsing.Index, int]:
         """How many runs are kept now, by flow and status."""
-        ledger = self._app.host.ledger
+        ledger = self._app._host.ledger
         return browsing.count_runs(ledger, browsing.flow_names(ledger), -math.inf, math.inf)
 
     def open_letters(self) -> Counter[str]:

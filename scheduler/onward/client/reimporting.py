@@ -87,7 +87,7 @@ def take_over(app: "App") -> None:
         return
     file, origin, handover = _importing
     with _reporting(file, handover):
-        app.host.catalog.import_modules()
+        app._host.catalog.import_modules()
         app.schedules.read_file()
         app.load()
         if handover is None:
@@ -98,8 +98,8 @@ def take_over(app: "App") -> None:
             os.pwrite(file, pickle.dumps(next(changed, None)), 0)
             interpreter.exit_in_order()
     logs.install(app.celery)
-    app.waiting.steps_may_wait = handover.assignment.identity.threads
-    handover.resume(app.host, app.celery)
+    app._waiting.steps_may_wait = handover.assignment.identity.threads
+    handover.resume(app._host, app.celery)
 
 
 @contextlib.contextmanager
@@ -129,9 +129,9 @@ def _run_script(script: str, package: str | None) -> None:
 
 def _traits(app: "App", script: str | None) -> dict[str, object]:
     """What a program may have changed between its imports and `app.serve()`."""
-    catalog, root = app.host.catalog, logging.getLogger()
+    catalog, root = app._host.catalog, logging.getLogger()
     traits: dict[str, object] = {
-        "the app's name or URL": (app.name, app.host.url),
+        "the app's name or URL": (app.name, app._host.url),
         "the flows": {name: graph.plan.digest for name, graph in catalog.graphs.items()},
         "the hooks": [len(hooks) for hooks in (catalog.on_start, catalog.on_stop, catalog.around, catalog.rules)],
         "logging": (root.level, len(root.handlers)),

@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 def checked_release(app: "App", schedules: Sequence[Spec] = ()) -> Release:
     """Check the flows, the server and the policy file, and gather them into a release."""
     app.load()
-    fleet.check_server(app.host.ledger)
-    settings, file = app.host.settings, app.policy.own_file()
-    flows = {name: graph.plan.digest for name, graph in app.host.catalog.graphs.items()}
+    fleet.check_server(app._host.ledger)
+    settings, file = app._host.settings, app.policy.own_file()
+    flows = {name: graph.plan.digest for name, graph in app._host.catalog.graphs.items()}
     keeps = (settings.keep_completed, settings.keep_other, settings.keep_keys)
     return Release(
         flows=flows,

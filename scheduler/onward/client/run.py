@@ -30,7 +30,7 @@ class Run(Generic[T_co]):
 
     def report(self) -> Report[T_co]:
         """How the run stands now."""
-        host = self._app.host
+        host = self._app._host
         return Report(host, runs.read_run(host.ledger, self.id))
 
     def wait(self, timeout: Duration | None = None, settled: bool = False) -> Report[T_co]:
@@ -38,13 +38,13 @@ class Run(Generic[T_co]):
 
         Raises `TimeoutError` when `timeout` is up. The run goes on.
         """
-        waiting = self._app.waiting
+        waiting = self._app._waiting
         snapshot = waiting.ahead.take(self._position, self.id) or waiting.wait(self.id, timeout, settled)
-        return Report(self._app.host, snapshot)
+        return Report(self._app._host, snapshot)
 
     async def await_(self, timeout: Duration | None = None, settled: bool = False) -> Report[T_co]:
         """`wait` for async code."""
-        return Report(self._app.host, await self._app.waiting.await_(self.id, timeout, settled))
+        return Report(self._app._host, await self._app._waiting.await_(self.id, timeout, settled))
 
     def __await__(self) -> Generator[Any, None, Report[T_co]]:
         return self.await_().__await__()
@@ -83,9 +83,9 @@ class Run(Generic[T_co]):
         return operating.signal(self._current(), self.id, name, value, by)
 
     def _current(self) -> Host:
-        self._app.waiting.ahead.forget()
-        self._app.host.follow_policy()
-        return self._app.host
+        self._app._waiting.ahead.forget()
+        self._app._host.follow_policy()
+        return self._app._host
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Run) and other.id == self.id

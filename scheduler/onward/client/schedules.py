@@ -10,6 +10,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Protocol
 
 from onward.client.declaring import Declarations
+from onward.client.operating import stored_input
 from onward.client.policy import DEFAULT_FILE
 from onward.client.report import moment
 from onward.client.run import Run
@@ -70,9 +71,9 @@ class Schedules:
     """An app's schedules: `app.schedules`. Listing, pausing and triggering need none of the workers' code."""
 
     def __init__(self, app: "App", kinds: Mapping[str, ScheduleKind]) -> None:
-        self._app, self._host, self._kinds = app, app.host, kinds
+        self._app, self._host, self._kinds = app, app._host, kinds
         self._declared: dict[str, Timetable] = {}
-        self._declarations = Declarations(app.host)
+        self._declarations = Declarations(app._host)
 
     def list(self) -> builtins.list[Schedule]:
         """The schedules in force, by name."""
@@ -165,7 +166,7 @@ class Schedules:
             if kind:
                 flow, value = kind.tick(timetable)
             plan = graphs[flow].plan
-            data = app.encode_input(plan, value)
+            data = stored_input(app._host, plan, value)
         except (InputError, NotFoundError) as error:
             raise DefinitionError(f"schedule {timetable.name!r}: {error}") from None
         return Spec(

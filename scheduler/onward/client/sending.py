@@ -27,7 +27,7 @@ class Sender:
     """Stores runs, and gives their handles."""
 
     def __init__(self, app: "App") -> None:
-        self._app, self._host = app, app.host
+        self._app, self._host = app, app._host
         self._server_checked = False
         self.trace: Callable[[], Mapping[str, str]] | None = None
         """Gives the headers that tie a run to the request that submits it."""
@@ -69,12 +69,12 @@ class Sender:
         return self._handle(self._store(self._submission(plan, ((data, options.key),), options))[0])
 
     def _handle(self, run_id: str) -> Run[Any]:
-        return Run(self._app, run_id, self._app.waiting.ahead.note(run_id))
+        return Run(self._app, run_id, self._app._waiting.ahead.note(run_id))
 
     async def asend(self, plan: Plan, data: bytes, options: Options) -> Run[Any]:
         submission = self._submission(plan, ((data, options.key),), options)
         if self._server_checked:
-            ledger, waiting = self._host.ledger, self._app.waiting
+            ledger, waiting = self._host.ledger, self._app._waiting
             if ledger.replicas.are_absent():
                 replies = await waiting.batchers.call(ledger.link, submission.commands)
             else:

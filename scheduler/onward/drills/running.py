@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from onward.client.inner import host_of
+from onward.client.operating import stored_input
 from onward.client.report import Report, moment, plan_of, snapshot_of
 from onward.coordinator import interventions, ladder
 from onward.coordinator.decision import Decision
@@ -36,7 +38,7 @@ class Drills:
     """
 
     def __init__(self, app: "App") -> None:
-        self._app, self._host = app, app.host
+        self._app, self._host = app, host_of(app)
 
     def run(
         self,
@@ -104,7 +106,7 @@ class Drills:
     ) -> tuple[list[Plan], bytes, dict[str, bytes]]:
         plan, step = self._locate(target)
         plans = [drill_plan(plan, step, role, given) for role in step.fallbacks]
-        data = self._app.encode_input(plan, input)
+        data = stored_input(host_of(self._app), plan, input)
         return plans, data, {name: self._encode(plan, name, value) for name, value in given.items()}
 
     def _locate(self, target: str) -> tuple[Plan, StepPlan]:

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from onward.client.inner import host_of
 from onward.flows.errors import TransientError
 from onward.flows.timetable import Timetable
 from onward.runtime.releases import DRILL_JOB
@@ -20,7 +21,7 @@ class ScheduledDrills:
     def add(self, timetable: Timetable) -> None:
         """Take a declaration. The first one declares the job."""
         self._declared[timetable.name] = timetable
-        if DRILL_JOB not in self._app.host.catalog.graphs:
+        if DRILL_JOB not in host_of(self._app).catalog.graphs:
             self._app.job(name=DRILL_JOB)(self._start_drill)
 
     def tick(self, timetable: Timetable) -> tuple[str, object]:

@@ -10,6 +10,8 @@ from os import PathLike
 from typing import Any, cast
 
 from onward.client.app import App
+from onward.client.inner import host_of, sender_of, waiting_of
+from onward.client.operating import stored_input
 from onward.client.report import AttemptRecord, Report, StepReport, plan_of, snapshot_of
 from onward.flows.errors import NOTHING, InputError, NotFoundError, StepError, StepTimeout
 from onward.flows.flow import Graph
@@ -52,12 +54,16 @@ def check(
     signal or a write's value that is not given is made up from its type.
     """
     app.load()
-    graphs = app.host.catalog.graphs
+    graphs = host_of(app).catalog.graphs
     name = flow if isinstance(flow, str) else flow.graph.name
     if name not in graphs:
         raise NotFoundError(f"app {app.name!r} has no flow or job {name!r}{nearest(name, graphs)}")
     graph = graphs[name]
-    data = sample(graph.input_codec, "give an input") if input is NOTHING else app.encode_input(graph.plan, input)
+    data = (
+        sample(graph.input_codec, "give an input")
+        if input is NOTHING
+        else stored_input(host_of(app), graph.plan, input)
+    )
     stand_ins = StandIns(app, graph, given or {}, writes=writes)
 
     def run(fault: _Fault) -> tuple[Report[Any], list[str]]:
@@ -109,7 +115,7 @@ def _force(kit: Kit, graph: Graph, fault: _Fault) -> None:
 
 
 def _run_to_the_end(app: App, graph: Graph, data: bytes, stand_ins: StandIns, fault: _Fault) -> Report[Any]:
-    run = app.sender.send(graph.plan, data, NO_OPTIONS)
+    run = sender_of(app).send(graph.plan, data, NO_OPTIONS)
     signalled = {(run.id, fault.step)}
 
     def deliver_signals(run_id: str) -> Report[Any]:
@@ -117,13 +123,13 @@ def _run_to_the_end(app: App, graph: Graph, data: bytes, stand_ins: StandIns, fa
         for step in snapshot_of(report).plan.steps:
             if step.is_signal and (run_id, step.name) not in signalled:
                 signalled.add((run_id, step.name))
-                node = app.host.catalog.graphs[report.flow].nodes[step.name]
+                node = host_of(app).catalog.graphs[report.flow].nodes[step.name]
                 app.run(run_id).signal(step.name, stand_ins.value_of(node), by="a check")
-            for child in runs.read_children(app.host.ledger, run_id, step.name) if step.child_flows else ():
+            for child in runs.read_children(host_of(app).ledger, run_id, step.name) if step.child_flows else ():
                 deliver_signals(child)
         return report
 
-    cast(Driver, app.waiting).work(math.inf, lambda: deliver_signals(run.id).settled)
+    cast(Driver, waiting_of(app)).work(math.inf, lambda: deliver_signals(run.id).settled)
     return run.report()
 
 

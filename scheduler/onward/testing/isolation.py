@@ -13,6 +13,7 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from onward.client.app import App
+from onward.client.inner import host_of, sender_of
 from onward.flows.names import MAX_SECONDS
 from onward.ledger.address import parse_url
 from onward.ledger.ledger import Ledger
@@ -49,15 +50,15 @@ def _server_url(pid: int) -> str:
 def isolated(app: App, policy_file: Path | None) -> Iterator[None]:
     """Give the app an empty ledger on virtual time, and afterwards all that it had before."""
     url = _server_url(os.getpid())
-    private = Host(app.host.catalog, url)
+    private = Host(host_of(app).catalog, url)
     changed = {"redis_url": SecretStr(url), **dict.fromkeys(("keep_completed", "keep_other", "keep_keys"), MAX_SECONDS)}
     private.settings = read_settings().model_copy(
         update=changed | ({"policy_file": policy_file} if policy_file else {})
     )
     # A name of its own, since the scripts remember things by name that no flush would clear.
     private.ledger = Ledger(f"{app.name}-{next(_numbers)}", parse_url(url), virtual_time=True)
-    before = [(part, dict(vars(part))) for part in (app, app.host, app.sender)]
-    _become(app.host, vars(private))
+    before = [(part, dict(vars(part))) for part in (app, host_of(app), sender_of(app))]
+    _become(host_of(app), vars(private))
     try:
         yield
     finally:

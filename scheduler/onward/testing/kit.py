@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
 from onward.client.app import App
+from onward.client.inner import host_of, set_waiting
 from onward.client.report import moment
 from onward.flows.errors import (
     NOTHING,
@@ -70,8 +71,9 @@ class Kit:
         app.load()
         with ExitStack() as exits:
             exits.enter_context(isolated(app, self._policy_file))
-            app.waiting = driver = Driver(app.host, stage)
-            app.host.intercept = stage.intercept
+            driver = Driver(host_of(app), stage)
+            set_waiting(app, driver)
+            host_of(app).intercept = stage.intercept
             app.announce()
             with ExitStack() as failed_start:
                 failed_start.callback(driver.stop, hooks=False)
@@ -145,7 +147,7 @@ class Kit:
 
     def _find(self, step: object, role: str | None = None, item: str | int | None = None) -> Handlers:
         self.app.load()
-        return find_handlers(self.app.host.catalog, step, role, item)
+        return find_handlers(host_of(self.app).catalog, step, role, item)
 
     def _force(self, step: object, which: Which, **ending: Any) -> None:
         for option in which.keys() - Which.__annotations__.keys():

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from onward.client.app import App
+from onward.client.inner import host_of
 from onward.client.report import Report
 from onward.flows.children import undo_children
 from onward.flows.errors import NOTHING, InputError, NotFoundError
@@ -22,7 +23,7 @@ class StandIns:
 
     def __init__(self, app: App, graph: Graph, given: Mapping[str, object], *, writes: bool) -> None:
         self._writes = writes
-        self._nodes = {node.label: node for one in app.host.catalog.graphs.values() for node in one.nodes.values()}
+        self._nodes = {node.label: node for one in host_of(app).catalog.graphs.values() for node in one.nodes.values()}
         self._given: dict[Node, bytes] = {}
         self._lacking: dict[tuple[str, str], InputError] = {}
         self.used: dict[str, None] = {}

@@ -5,6 +5,7 @@ from typing import Any
 
 from onward import conflicts
 from onward.client import operating
+from onward.client.inner import host_of
 from onward.client.operating import ReplayWish
 from onward.client.report import Report, plan_of, snapshot_of, unit_of
 from onward.flows.errors import NOTHING, InputError, ReplayError
@@ -74,8 +75,8 @@ class Replay(Page):
         return {"report": report, "schemas": schemas, "questions": questions, "steps": steps, "problem": problem}
 
     def _apply(self, run_id: str, wish: ReplayWish) -> list[str]:
-        self.app.host.follow_policy()
-        return operating.replay(self.app.host, run_id, wish)
+        host_of(self.app).follow_policy()
+        return operating.replay(host_of(self.app), run_id, wish)
 
     def _wish(self, questions: list[Question]) -> ReplayWish:
         resolve: dict[str, object] = {}

@@ -6,6 +6,7 @@ from typing import Any
 
 from onward.agents import rounds_of
 from onward.client.describing import scrubbed
+from onward.client.inner import host_of
 from onward.client.report import snapshot_of
 from onward.flows.errors import NotFoundError
 from onward.ledger.records import to_json
@@ -74,7 +75,7 @@ class RunPage(Page):
         }
 
     def _rounds(self, report: Any, step: str) -> Any:
-        return scrubbed(rounds_of(report, step), self.app.host.ledger.address)
+        return scrubbed(rounds_of(report, step), host_of(self.app).ledger.address)
 
 
 class ItemList(Page):

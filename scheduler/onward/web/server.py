@@ -16,6 +16,7 @@ from tornado.web import StaticFileHandler
 
 from onward.client.app import App
 from onward.client.describing import scrubbed
+from onward.client.inner import host_of
 from onward.flows.errors import ConfigError
 from onward.ledger import fleet
 from onward.web import flow_pages, letter_pages, metrics, run_actions, run_pages, safety
@@ -47,7 +48,7 @@ class Site(MaskedFlower):
     """Flower for one app. The ledger is read on threads of its own, so a slow Redis holds up no other page."""
 
     def __init__(self, app: App, options: Any, io_loop: IOLoop) -> None:
-        super().__init__(app.celery, options, io_loop, partial(scrubbed, address=app.host.ledger.address))
+        super().__init__(app.celery, options, io_loop, partial(scrubbed, address=host_of(app).ledger.address))
         self.onward = app
         self.root = f"/{options.url_prefix}" if options.url_prefix else ""
         self.readers = ThreadPoolExecutor(READERS, "onward-page")
@@ -68,7 +69,7 @@ def serve(app: App, argv: Sequence[str] = ()) -> int:
     """
     options = read_options(argv)
     safety.settle_address(options)
-    fleet.server_time(app.host.ledger)
+    fleet.server_time(host_of(app).ledger)
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
     site = Site(app, options, IOLoop.current())

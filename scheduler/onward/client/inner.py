@@ -1,0 +1,29 @@
+"""An app's inner parts, for Onward's own tools: the command line, the pages and the kit. None of this is API."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from onward.client.app import App
+    from onward.client.sending import Sender
+    from onward.client.waiting import Waiting
+    from onward.runtime.host import Host
+
+
+def host_of(app: "App") -> "Host":
+    """Its code, settings and ledger."""
+    return app._host
+
+
+def sender_of(app: "App") -> "Sender":
+    """What stores its submits."""
+    return app._sender
+
+
+def waiting_of(app: "App") -> "Waiting":
+    """What waits for its runs."""
+    return app._waiting
+
+
+def set_waiting(app: "App", waiting: "Waiting") -> None:
+    """Have something else wait for its runs, such as the kit, which executes them meanwhile."""
+    app._waiting = waiting
