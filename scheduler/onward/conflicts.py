@@ -17,7 +17,7 @@ from onward.runtime.host import Host
 from onward.runtime.questions import AttemptQuestions
 
 TOPIC = "conflict"
-PREFIX = f"{TOPIC}:"  # before the claim, in the name of a blocker and of the signal that rules on it
+CONFLICT_PREFIX = f"{TOPIC}:"  # before the claim, in the name of a blocker and of the signal that rules on it
 MAX_CONFLICTS = 10_000  # of one step
 MAX_CANDIDATES = 20  # of one conflict, as a run stores it
 
@@ -77,7 +77,7 @@ def conflicts_in(run: RunState) -> list[Conflict]:
 
 def rule(host: Host, run_id: str, name: str, choice: object, by: str) -> bool:
     """Settle the conflict that is named "conflict:CLAIM". False if a ruling had counted already."""
-    claim = name.removeprefix(PREFIX)
+    claim = name.removeprefix(CONFLICT_PREFIX)
     ruling = encode_by_schema(_RULING, choice, f"the ruling on {claim}")
 
     def change(decision: Decision) -> bool:

@@ -3,9 +3,9 @@
 from collections.abc import Generator, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
-from onward import conflicts
 from onward.client import operating
 from onward.client.report import Report
+from onward.conflicts import CONFLICT_PREFIX, rule
 from onward.flows.errors import NOTHING
 from onward.flows.names import Duration
 from onward.ledger import runs
@@ -78,8 +78,8 @@ class Run(Generic[T_co]):
 
     def signal(self, name: str, value: object = None, *, by: str | None = None) -> bool:
         """Deliver a signal's value, or under "conflict:CLAIM" a ruling. False if one had counted already."""
-        if name.startswith(conflicts.PREFIX):
-            return conflicts.rule(self._current(), self.id, name, value, operating.operator(by))
+        if name.startswith(CONFLICT_PREFIX):
+            return rule(self._current(), self.id, name, value, operating.operator(by))
         return operating.signal(self._current(), self.id, name, value, by)
 
     def _current(self) -> Host:

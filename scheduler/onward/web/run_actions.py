@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from onward import conflicts
 from onward.client import operating
 from onward.client.inner import host_of
 from onward.client.operating import ReplayWish
 from onward.client.report import Report, plan_of, snapshot_of, unit_of
+from onward.conflicts import CONFLICT_PREFIX
 from onward.flows.errors import NOTHING, InputError, ReplayError
 from onward.flows.plan import RECONCILE
 from onward.web.page import Page
@@ -28,7 +28,7 @@ class Signal(Page):
 
     async def post(self, run_id: str) -> None:
         if (claim := self.text("claim")) is not None:
-            name, value = f"{conflicts.PREFIX}{claim}", {"keep": True} if self.text("keep") else self.text("artifact")
+            name, value = f"{CONFLICT_PREFIX}{claim}", {"keep": True} if self.text("keep") else self.text("artifact")
         else:
             name, value = self.text("name") or "", self.json("value", "the signal's value")
         done = await self.aside(self.app.run(run_id).signal, name, value, by=self.operator)
