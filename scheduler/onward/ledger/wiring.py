@@ -41,7 +41,7 @@ def wire(plan: Plan) -> bytes:
             clocks.setdefault(branch, []).append(step.name)
     roots = [step for step in plan.steps if is_root(plan, step)]
     hard = {step.name: required_sources(step) for step in plan.steps}
-    chords = _chord_roles(plan, len(roots) > 1, bool(clocks))
+    chords = _chord_roles(plan, bool(clocks))
     flow = {
         "name": plan.name,
         "size": len(plan.steps),
@@ -64,16 +64,13 @@ def is_root(plan: Plan, step: StepPlan) -> bool:
     return not step.is_signal and not plan.awaited[step.name]
 
 
-def _chord_roles(plan: Plan, several_roots: bool, has_deadlines: bool) -> dict[str, dict[str, Any]]:
-    """For each step, the nearest join below it, and whether the step is one of several branches on the way there."""
-    joins, parallel = set(), set()
+def _chord_roles(plan: Plan, has_deadlines: bool) -> dict[str, dict[str, Any]]:
+    """For each step, the join at which it meets other branches, and for a map the one at which its items meet."""
+    joins, meetings = set(), _meetings(plan)
     for step in plan.steps:
         sources = [plan.by_name[name] for name in plan.awaited[step.name]]
         if len(sources) > 1 or any(source.is_map and source.name != step.upstream for source in sources):
             joins.add(step.name)
-        branches_off = any(len(plan.consumers[source.name]) > 1 for source in sources) if sources else several_roots
-        if branches_off or (step.name not in joins and sources and sources[0].name in parallel):
-            parallel.add(step.name)
     order, nearest = {step.name: position for position, step in enumerate(plan.steps)}, dict[str, str | None]()
     for step in reversed(plan.steps):
         below = (one.name if one.name in joins else nearest.get(one.name) for one in plan.consumers[step.name])
@@ -81,13 +78,30 @@ def _chord_roles(plan: Plan, several_roots: bool, has_deadlines: bool) -> dict[s
     return {
         name: _set_only(
             {
-                "join": nearest[name],
-                "parallel": name in parallel,
+                "join": meetings.get(name),
+                "items_join": plan.by_name[name].is_map and nearest[name],
                 "follows_one": len(plan.awaited[name]) == 1 and name not in joins and not has_deadlines,
             }
         )
         for name in order
     }
+
+
+def _meetings(plan: Plan) -> dict[str, str]:
+    """For each step that has one, the first step below it that can also be reached without it.
+
+    From a step's sources, this walks back to the fork that they share. A step is a bit, and the run's start is bit 0.
+    """
+    bits = {step.name: position for position, step in enumerate(plan.steps, 1)}
+    forks, meetings = [0], dict[str, str]()
+    for step in plan.steps:
+        tips = sum(1 << bits[source] for source in set(plan.awaited[step.name])) or 1
+        while tips.bit_count() > 1:
+            last = tips.bit_length() - 1
+            meetings.setdefault(plan.steps[last - 1].name, step.name)
+            tips = tips ^ (1 << last) | 1 << forks[last]
+        forks.append(tips.bit_length() - 1)
+    return meetings
 
 
 def _wire_step(plan: Plan, step: StepPlan, clocks: list[str] | None, hard: dict[str, set[str]]) -> dict[str, Any]:

@@ -63,14 +63,15 @@ end
 function queues.enqueue(unit, to_front)
   local step, state = unit.step, unit.state
   local lane = queues.lane(unit.run, step, state.role)
-  if step.join and (unit.item or step.parallel) then join_chord(unit.run, step.join, lane, 1) end
+  local join = step[unit.item and 'items_join' or 'join']
+  if join then join_chord(unit.run, join, lane, 1) end
   local kind = state.suspect and ListKind.SUSPECTS or state.chord and ListKind.JOINS or ''
   queues.push(lane .. kind, unit.ref, kind == '' and (to_front or context.to_front))
 end
 
 function queues.enqueue_map(map, waiting_items)
   local lane = queues.lane(map.run, map.step, runs.state(map.run, map.step).role)
-  if map.step.join then join_chord(map.run, map.step.join, lane, waiting_items) end
+  if map.step.items_join then join_chord(map.run, map.step.items_join, lane, waiting_items) end
   queues.push(lane .. ListKind.MAPS, map.ref)
 end
 
