@@ -1,5 +1,6 @@
 """Every public name. Import them from `onward`."""
 
+from onward.celery_adapter.steps import CeleryTask, celery_map, celery_step
 from onward.client.app import App
 from onward.client.dead_letters import DeadLetter, LetterGroup
 from onward.client.guards import BreakerState, LimitState
@@ -38,7 +39,6 @@ from onward.flows.outcomes import Failure, Outcome
 from onward.flows.policy import Breaker, Limit, Retry
 from onward.flows.statuses import Kind, RunStatus, StepStatus
 from onward.flows.steps import Map, Signal, Step
-from onward.runtime.celery_steps import CeleryTask, celery_map, celery_step
 
 __all__ = [
     "NOTHING",

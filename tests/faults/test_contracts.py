@@ -6,7 +6,7 @@ import json
 import billiard.pool
 import kombu
 import pytest
-from celery import Celery, chord, current_app
+from celery import Celery, chord
 from celery.app import trace
 from celery.backends.redis import RedisBackend
 from celery.concurrency import asynpool, prefork
@@ -19,6 +19,7 @@ from onward.celery_adapter.worker import EXIT_MESSAGE
 from onward.ledger.messages import JOIN_TASK, KOMBU_LEVELS, KOMBU_LIST_SUFFIXES, WORK_TASK, celery_queue
 from tests.faults import flows
 from tests.faults.flows import TARGET, app  # noqa: F401
+from tests.support.cluster import unsubscribe
 from tests.support.journal import until
 
 Channel, Transport = redis_transport.Channel, redis_transport.Transport
@@ -38,7 +39,8 @@ SentinelChannel = redis_transport.SentinelChannel
         (Channel, "_size", "self queue", Channel.queue_declare),
         (Transport, "_deliver", "self message queue", Channel._brpop_read),
         (asynpool.AsynPool, "_create_worker_process", "self i", billiard.pool.Pool._repopulate_pool),
-        (RedisBackend, "_get_pool", "self params", RedisBackend._create_client),
+        (asynpool.AsynPool, "_repopulate_pool", "self exitcodes", billiard.pool.Pool._maintain_pool),
+        (asynpool.AsynPool, "terminate_job", "self pid sig", prefork.TaskPool.on_start),
         (RedisBackend, "on_chord_part_return", "self request state result propagate kwargs", RedisBackend.mark_as_done),
         (Request, "on_failure", "self exc_info send_failed_event return_ok", Request.execute_using_pool),
     ],
@@ -74,7 +76,11 @@ def test_the_pool_is_made_from_its_class_attribute_and_reports_exits_in_the_know
     assert "self.maintain_pool = " in inspect.getsource(prefork.TaskPool.on_start)
     assert EXIT_MESSAGE in inspect.getsource(billiard.pool.Pool._join_exited_workers)
     assert billiard.util.LOGGER_NAME == "multiprocessing"
-    assert isinstance(current_app._get_current_object(), Celery)
+
+
+def test_the_pool_fills_up_to_its_count_and_sends_tasks_only_to_its_known_pipes():
+    assert "self._processes - len(self._pool)" in inspect.getsource(billiard.pool.Pool._repopulate_pool)
+    assert "all_inqueues = self._all_inqueues" in inspect.getsource(asynpool.AsynPool._create_write_handlers)
 
 
 @pytest.fixture
@@ -103,6 +109,7 @@ def test_the_ledgers_chord_is_what_celerys_canvas_publishes(own_cluster, channel
     header = [celery.signature(WORK_TASK, queue="theirs") for _ in ours]
     chord(header, celery.signature(JOIN_TASK, immutable=True), app=celery).delay()
     theirs = [channel.basic_get("theirs") for _ in ours]
+    unsubscribe(celery)
     celery.close()
 
     for our, their in zip(ours, theirs, strict=True):

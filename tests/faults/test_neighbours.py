@@ -6,7 +6,7 @@ import sys
 from celery import Celery, chain, chord
 
 from tests.faults.neighbours import app, make, other
-from tests.support.cluster import attach
+from tests.support.cluster import attach, unsubscribe
 
 TARGET = "tests.faults.neighbours:app"
 
@@ -47,5 +47,6 @@ def test_ordinary_tasks_chains_and_chords_run_on_the_apps_celery(own_cluster, po
         assert add.delay([1, 2]).get(30) == 3
         assert chain(add.si([1]), add.si([2, 3]))().get(30) == 5
         assert chord([add.s([n, n]) for n in range(5)], add.s())().get(30) == 20
+        unsubscribe(celery)
     assert all(key.startswith(b"first:") for key in own_cluster.redis.scan_iter())
     assert "Traceback" not in worker.log

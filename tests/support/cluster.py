@@ -37,6 +37,13 @@ def is_running(pid):
         return False
 
 
+def unsubscribe(celery):
+    """Else a result that is collected after its Redis has stopped tries to reconnect, in some later test."""
+    consumer = celery.backend.result_consumer
+    consumer.subscribed_to.clear()
+    consumer.stop()
+
+
 def own_server(folder, durable):
     # Only processes are killed here. Against that, a file that is written and never synced is as safe as a synced one.
     return PrivateRedis(folder / "redis", port=free_port(), durable=durable, options=["--appendfsync", "no"])

@@ -8,7 +8,7 @@ from tests.support.cluster import ROOT
 from tests.support.journal import seen, until
 from tests.web import flows
 from tests.web.flows import app
-from tests.web.support import ended
+from tests.web.support import Flower, ended
 
 OVER = {"SUCCESS", "FAILURE", "RETRY", "REVOKED"}
 
@@ -57,6 +57,18 @@ def test_attempts_that_shared_a_message_are_tasks_of_their_own(flower):
     tasks = attempts(flower, ended(flows.survey.submit(60)), 122)
     assert len(tasks) == 122
     assert sum(task["name"] == "survey.square" for task in tasks) == 60
+
+
+def test_flowers_api_does_not_claim_to_reach_an_attempt(cluster):
+    run = ended(flows.add.submit(0))
+    with Flower(cluster, env={"FLOWER_UNAUTHENTICATED_API": "true"}) as flower:
+        for action in ("revoke", "abort"):
+            answer = flower.post(f"/api/task/{action}/{run.id}.add.0")
+            assert answer.status_code == 409 and f"`onward runs cancel {run.id}`" in answer.text
+        assert f"`onward runs show {run.id}`" in flower.http.get(f"/api/task/result/{run.id}.add.0").text
+        (name,) = until(lambda: flower.http.get("/api/workers", params={"refresh": 1}).json())
+        answer = flower.post("/api/task/rate-limit/onward.work", workername=name, ratelimit="1/m")
+        assert answer.status_code == 403 and "`onward policy set" in answer.text
 
 
 def test_a_replay_gives_new_tasks_and_a_cancel_revokes(flower):

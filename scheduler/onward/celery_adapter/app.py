@@ -1,5 +1,6 @@
 """The app's Celery app."""
 
+from collections.abc import Callable
 from typing import Any
 
 from billiard.exceptions import WorkerLostError
@@ -11,7 +12,7 @@ from kombu import Exchange, Queue
 from onward.celery_adapter.chords import LedgerBackend
 from onward.celery_adapter.transport import RECONNECT, Messaging
 from onward.ledger.address import CONNECT_TIMEOUT
-from onward.ledger.messages import JOIN_TASK, KOMBU_LEVELS, KOMBU_LIST_SUFFIXES, WORK_TASK, celery_queue
+from onward.ledger.messages import KOMBU_LEVELS, KOMBU_LIST_SUFFIXES, OWN_TASKS, celery_queue
 from onward.runtime.events import event_exchange
 from onward.runtime.host import Host
 
@@ -21,11 +22,15 @@ BROKER_TIMEOUT = 5.0
 class OwnCelery(Celery):  # type: ignore[misc]
     """Always uses the ledger's server. Celery would prefer CELERY_BROKER_URL, which may be set for another app."""
 
+    host: Host
+    on_message: Callable[[list[str]], None]  # in a pool process: its engine, given the joins that the message names
+    on_process_lost: Callable[[], None]  # in a worker's main process
+
     def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
-        return super().connection_for_read(_broker_url(self.onward), **options)
+        return super().connection_for_read(_broker_url(self.host), **options)
 
     def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
-        return super().connection_for_write(_broker_url(self.onward), **options)
+        return super().connection_for_write(_broker_url(self.host), **options)
 
 
 class WorkRequest(Request):  # type: ignore[misc]
@@ -38,7 +43,7 @@ class WorkRequest(Request):  # type: ignore[misc]
             return
         state.task_ready(self)
         self.acknowledge()
-        self.app.onward_heartbeat.hurry()
+        self.app.on_process_lost()
 
 
 def make_celery(host: Host) -> Celery:
@@ -51,14 +56,14 @@ def make_celery(host: Host) -> Celery:
         fixups=[],
         config_source={"task_acks_late": True},  # without a source, Celery would read CELERY_CONFIG_MODULE
     )
-    celery.onward = host
+    celery.host = host
     celery.add_defaults(lambda: _settings(host))
 
     def work(*bodies: object) -> None:
-        celery.onward_engine.work([body for body in bodies if isinstance(body, str)])
+        celery.on_message([body for body in bodies if isinstance(body, str)])
 
     options = {"ignore_result": True, "send_events": False, "acks_late": True, "Request": WorkRequest}
-    for name in (WORK_TASK, JOIN_TASK):
+    for name in OWN_TASKS:
         celery.task(work, name=name, shared=False, **options)
     return celery
 
@@ -66,6 +71,18 @@ def make_celery(host: Host) -> Celery:
 def declare_queue(name: str) -> Queue:
     """Messages go straight to the queue's list, so there is no binding to store, even on a full server."""
     return Queue(name, Exchange(""), routing_key=name, no_declare=True)
+
+
+def follow_queues(consumer: Any, queues: list[str]) -> None:
+    """Make a worker consume the messages of these queues of Onward's, and of no others of Onward's."""
+    prefix = celery_queue(consumer.app.host.catalog.name, "")
+    wanted = {prefix + queue for queue in queues}
+    consumed = {queue.name for queue in consumer.task_consumer.queues if queue.name.startswith(prefix)}
+    for name in wanted - consumed:
+        consumer.app.amqp.queues.select_add(declare_queue(name))
+        consumer.add_task_queue(name)
+    for name in consumed - wanted:
+        consumer.cancel_task_queue(name)
 
 
 def _broker_url(host: Host) -> str:

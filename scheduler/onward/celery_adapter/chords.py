@@ -4,6 +4,7 @@ Celery counts a chord's parts in its result backend, and hangs if one is lost. F
 there: the transition that ends the last branch sends the body.
 """
 
+from functools import cached_property
 from typing import Any
 
 from celery.backends.redis import RedisBackend
@@ -15,8 +16,9 @@ from onward.ledger.messages import JOIN_TASK
 class LedgerBackend(RedisBackend):  # type: ignore[misc]
     """Celery's Redis backend for the app's ordinary tasks, and no backend at all for Onward's chords."""
 
-    def _get_pool(self, **_: Any) -> Any:
-        return self.app.onward.ledger.address.pool(TIMEOUT)
+    @cached_property
+    def client(self) -> Any:
+        return self.redis.Redis(connection_pool=self.app.host.ledger.address.pool(TIMEOUT))
 
     def on_chord_part_return(self, request: Any, state: str, result: Any, **kwargs: Any) -> None:
         if request.chord["task"] != JOIN_TASK:

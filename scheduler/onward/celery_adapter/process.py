@@ -7,16 +7,17 @@ import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import billiard
 from billiard.connection import Connection
-from celery import Celery, current_app, signals
+from celery import Celery, current_app, current_task, signals
 from celery.app.trace import setup_worker_optimizations
 from celery.concurrency import asynpool, prefork
 from celery.platforms import set_pdeathsig
 
 from onward.celery_adapter.reexec import Program
+from onward.ledger.messages import OWN_TASKS
 from onward.runtime import interpreter, subprocesses
 from onward.runtime.engine import AsyncEngine, Engine
 from onward.runtime.host import Host
@@ -73,15 +74,18 @@ class Handover:
 class PoolProcess:
     """Made before Celery's worker is, and then told its slot. Celery's signals call it in the new process."""
 
+    current: ClassVar["PoolProcess"]
     slot: Slot
     engine: Engine
     program: Program | None = None  # what imports the app again
 
     def __init__(self, host: Host, celery: Celery, assignment: Assignment) -> None:
         self._host, self._celery, self._assignment = host, celery, assignment
-        self._users_celery = current_app._get_current_object()
+        # The pool makes ours the current app, which would send the user's shared tasks to our queues.
+        has_own = current_app.main != "default"
+        self._restore_users_celery = [current_app.set_current, current_app.set_default] if has_own else []
         self.after_fork: list[Callable[[], object]] = []
-        celery.onward_process = self
+        PoolProcess.current = self
         signals.worker_process_init.connect(self._start, weak=False)
         signals.worker_process_shutdown.connect(self._exit, weak=False)
 
@@ -101,12 +105,11 @@ class PoolProcess:
         signal.signal(INTERRUPT, signal.SIG_IGN)
         logger.setLevel(min(logging.INFO, logging.getLogger().level))
         interpreter.allow_children(f"ForkPoolWorker-{slot.number}")
-        if self._users_celery.main != "default":
-            # The pool has made ours the current app, which would send the user's shared tasks to our queues.
-            self._users_celery.set_current()
-            self._users_celery.set_default()
+        for restore in self._restore_users_celery:
+            restore()
         kind = AsyncEngine if identity.threads and not identity.suspects else Engine
-        engine = self.engine = self._celery.onward_engine = kind(LedgerSession(self._host, identity, slot))
+        engine = self.engine = kind(LedgerSession(self._host, identity, slot))
+        self._celery.on_message = engine.work
         engine.quota = self._assignment.quota
         signal.signal(INTERRUPT, engine.on_interrupt)
         try:
@@ -132,11 +135,14 @@ class PoolProcess:
             os._exit(0)
 
     def take_signals(self) -> None:
-        """No handler raises, since an exit could land in a finaliser or in the middle of Celery's work."""
+        """An exit could land in a finaliser or in Celery's own work, so only a task that is terminated gets one."""
 
         def retire(*_: object) -> None:
             self.slot.signalled = 1
             self.slot.retire()
+            if self.slot.terminated and current_task and current_task.name not in OWN_TASKS:
+                self.slot.terminated = 0
+                raise SystemExit
 
         for signum in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
             signal.signal(signum, retire)
@@ -169,12 +175,12 @@ class MessageLoop(asynpool.Worker):  # type: ignore[misc]
 
     def __call__(self) -> None:
         """The first thing that the forked process does."""
-        self.initargs[0].onward_process.leave_fork(self.inq, self.outq)
+        PoolProcess.current.leave_fork(self.inq, self.outq)
         super().__call__()
 
     def on_loop_start(self, pid: int) -> None:
         """billiard has just set its own signal handlers."""
-        process: PoolProcess = self.initargs[0].onward_process
+        process = PoolProcess.current
         process.take_signals()
         receive, pipe = self.wait_for_job, select.poll()
         pipe.register(self.inq._reader, select.POLLIN)

@@ -16,6 +16,8 @@ import kombu
 from celery.app.amqp import AMQP
 from kombu.utils.url import maybe_sanitize_url
 
+from onward.ledger.messages import KOMBU_LIST_SUFFIXES
+
 logger = logging.getLogger("onward")
 
 RECONNECT = {"interval_start": 0.25, "interval_step": 0.25, "interval_max": 1}  # kombu's own pauses grow to 30 s
@@ -72,17 +74,17 @@ def _tolerant(transport: Any) -> Any:
         def _size(self, queue: str) -> int:
             # kombu counts in a transaction, which a full server refuses.
             with self.conn_or_acquire() as client:
-                return sum(client.llen(self._q_for_pri(queue, level)) for level in self.priority_steps)
+                return sum(client.llen(queue + suffix) for suffix in KOMBU_LIST_SUFFIXES.values())
 
         def _basic_cancel(self, consumer_tag: str) -> Any:
             cancelled = super()._basic_cancel(consumer_tag)
-            if self._in_poll and not self.active_queues:
+            if self._in_poll:
                 with suppress(*self.connection_errors, self.ResponseError):
                     self._return_pending_pop()
             return cancelled
 
         def _return_pending_pop(self) -> None:
-            """A pop that is under way takes one more message, which would wait here for the whole drain."""
+            """A pop that is under way takes one more message, which nobody here would act on."""
             connection, self._in_poll = self._in_poll, None
             if popped := self.client.parse_response(connection, "BRPOP"):
                 self.client.rpush(*popped)
@@ -136,5 +138,5 @@ class Messaging(AMQP):  # type: ignore[misc]
     @cached_property
     def Connection(self) -> type[Connection]:
         """A class for each app, since kombu clones a connection from its class and its URL."""
-        sentinels = property(lambda _: self.app.onward.ledger.address.sentinels)
+        sentinels = property(lambda _: self.app.host.ledger.address.sentinels)
         return type("Connection", (Connection,), {"sentinels": sentinels})

@@ -14,7 +14,8 @@ from celery.concurrency.asynpool import AsynPool
 from celery.concurrency.prefork import TaskPool
 from celery.exceptions import CPendingDeprecationWarning
 
-from onward.celery_adapter.app import declare_queue
+from onward.celery_adapter import control
+from onward.celery_adapter.app import follow_queues
 from onward.celery_adapter.process import Assignment, MessageLoop, PoolProcess
 from onward.celery_adapter.reexec import Program
 from onward.ledger.messages import celery_queue
@@ -55,7 +56,7 @@ class Worker:
         self.identity = WorkerIdentity(name, queues, threads=pool == "async")
         self.main = MainProcess(host, self.identity, processes, release)
         self.main.monitor.start_quarantine = self._start_quarantine
-        celery.onward_heartbeat = self.main.heartbeat
+        celery.on_process_lost = self.main.heartbeat.hurry
         self._process = PoolProcess(host, celery, Assignment(self.identity, quota))
         self._family = marks.new_family()
         self._told_to_stop = False
@@ -71,6 +72,7 @@ class Worker:
             moment.connect(hook, weak=False)
         self.celery.steps["consumer"].add(_following(self.main))
         self.celery.steps["worker"].add(_draining(self.main))
+        control.install(self.main)
         self._quiet_celery()
         worker = self.celery.Worker(
             hostname=self.identity.worker,
@@ -151,6 +153,12 @@ def _pool(main: MainProcess) -> type:
             with main.background.at_rest():
                 return super()._create_worker_process(index)
 
+        def terminate_job(self, pid: int, sig: int | None = None) -> None:
+            for child in list(main.monitor.children):
+                if child.slot.pid == pid:
+                    child.slot.terminated = 1
+            super().terminate_job(pid, sig)
+
         def _repopulate_pool(self, exitcodes: list[int]) -> None:
             """On the async pool, a process that is being replaced finishes its steps beside its successor."""
             slots = [child.slot for child in main.monitor.children] if main.identity.threads else []
@@ -198,10 +206,6 @@ def _following(main: MainProcess) -> type:
             main.consumer_seen_at = time.monotonic()
             # Celery hears of an exit a moment before it can reap the child, and then looks again only after 5 s.
             consumer.pool.maintain_pool()
-            for queue in main.queues:
-                name = celery_queue(main.host.catalog.name, queue)
-                if not consumer.task_consumer.consuming_from(name):
-                    consumer.app.amqp.queues.select_add(declare_queue(name))
-                    consumer.add_task_queue(name)
+            follow_queues(consumer, main.queues)
 
     return Following

@@ -58,10 +58,12 @@ def health(app: "App") -> Finding:
         return Finding("health", "error", f"{_some(stuck)} has stopped consuming; restart it")
     if unknown := [worker.name for worker in workers if worker.name not in announced and not worker.draining]:
         return Finding("health", "error", f"Redis lacks the flows and schedules of {_some(unknown)}, {_ANNOUNCING}")
-    if consuming := [worker.name for worker in workers if not worker.draining]:
+    if consuming := [worker.name for worker in workers if not worker.draining and worker.queues]:
         if eviction.level != "ok":  # no error, since a restart of the worker would not help
             return Finding("health", "warning", f"{_some(consuming)} is consuming, but {eviction.message}")
         return Finding("health", "ok", f"{_some(consuming)} is consuming")
+    if idle := [worker.name for worker in workers if not worker.draining]:
+        return Finding("health", "warning", f"{_some(idle)} serves no queue, since cancel_consumer took them all")
     return Finding("health", "warning", f"{_some([worker.name for worker in workers])} is draining")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from onward.ledger.keys import Key
 
-WORK_TASK, JOIN_TASK = "onward.work", "onward.join"
+OWN_TASKS = WORK_TASK, JOIN_TASK = "onward.work", "onward.join"
 
 KOMBU_LEVELS = {"high": 0, "normal": 3, "low": 6}
 KOMBU_WAKE_LEVEL = 9

@@ -14,6 +14,8 @@ from onward.ledger.ledger import Ledger
 from onward.ledger.link import Command
 from onward.ledger.records import pack_set
 
+RUN_ID_PATTERN = "[0-9a-f]{24}"
+
 
 def new_run_id() -> str:
     """24 hex digits that sort by time."""

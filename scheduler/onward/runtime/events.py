@@ -51,14 +51,20 @@ def _event(kind: str, work: Work, at: float, **fields: Any) -> dict[str, Any]:
     return {"type": f"task-{kind}", "uuid": uuid, "hostname": work.unit.worker, "timestamp": at, **fields}
 
 
-def start_events(work: Work, name: str, number: int, at: float) -> list[dict[str, Any]]:
+def shown_arguments(work: Work) -> dict[str, object]:
     """Flower searches `kwargs` if it reads as a dict, which makes `kwargs:run_id=...` work. It holds no value."""
     kwargs: dict[str, object] = {"run_id": work.run_id}
     if work.item is not None:
         kwargs["item"] = work.item
     if work.unit.role != RUN:
         kwargs["role"] = work.unit.role
-    received = _event("received", work, at, name=name, args="()", kwargs=repr(kwargs), retries=number - 1)
+    return kwargs
+
+
+def start_events(work: Work, name: str, number: int, at: float) -> list[dict[str, Any]]:
+    """An attempt has begun."""
+    kwargs = repr(shown_arguments(work))
+    received = _event("received", work, at, name=name, args="()", kwargs=kwargs, retries=number - 1)
     return [received | {"root_id": work.run_id}, _event("started", work, at)]
 
 

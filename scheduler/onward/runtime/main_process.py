@@ -2,7 +2,9 @@
 
 import logging
 import os
+import threading
 import time
+from collections.abc import Collection
 
 from onward.flows.errors import OnwardError
 from onward.ledger import evictions, fleet, workers
@@ -32,7 +34,9 @@ class MainProcess:
         self._announcer.announce()
         self._announcer.follow()
         host.follow_policy()
-        self.queues = list(identity.queues or host.all_queues())
+        self.queues: list[str] = []
+        self._chosen = dict.fromkeys(identity.queues or (), True)  # false for a queue that remote control took away
+        self._choosing = threading.RLock()
         self.consumer_seen_at = time.monotonic()
         self._has_evicted = False
         # If one connection died silently, so did the idle ones, and waiting for each would take long.
@@ -41,6 +45,7 @@ class MainProcess:
         self.heartbeat = Heartbeat(host, self.background, self.monitor, self._describe)
         self.monitor.hurry_heartbeat, self.heartbeat.on_policy = self.heartbeat.hurry, self._follow_queues
         self.heartbeat.on_renewal = self._on_renewal
+        self._follow_queues()
 
     def start(self) -> None:
         """Take the lease, and keep it."""
@@ -62,6 +67,19 @@ class MainProcess:
             workers.leave(self.host.ledger, self.identity.worker)
         except OnwardError as error:
             logger.warning("%s; another worker will take over when the lease runs out", error)
+
+    def choose_queue(self, queue: str, wanted: bool) -> None:
+        """Serve a queue or stop serving it, whatever the worker's options and the policy say."""
+        with self._choosing:
+            self._chosen[queue] = wanted
+            self._follow_queues()
+        self.heartbeat.hurry()
+
+    def resize(self, processes: int, busy: Collection[int]) -> None:
+        """The pool starts the processes that are missing. `busy` are the ids of those that it has given a task."""
+        self.processes = processes
+        self.monitor.retire_all_but(processes, busy)
+        self.heartbeat.hurry()
 
     def _describe(self) -> WorkerInfo:
         return WorkerInfo(
@@ -94,4 +112,10 @@ class MainProcess:
             self.background.submit("releases", "follow", self._announcer.follow)
 
     def _follow_queues(self) -> None:
-        self.queues = list(self.identity.queues or dict.fromkeys((*self.queues, *self.host.all_queues())))
+        """A queue that policy no longer names is kept, since work may still wait on it."""
+        with self._choosing:
+            for queue in () if self.identity.queues else self.host.all_queues():
+                self._chosen.setdefault(queue, True)
+            queues = [queue for queue, wanted in self._chosen.items() if wanted]
+            self.monitor.set_queues(queues)
+            self.queues = queues

@@ -4,12 +4,13 @@ import os
 import signal
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from onward.ledger import attempts
+from onward.ledger.attempts import Work
 from onward.runtime import recovery
 from onward.runtime.background import Background
 from onward.runtime.host import Host
@@ -45,13 +46,15 @@ class ChildMonitor:
         """Starts a process, outside the pool, for one group of suspects."""
         self._killed: deque[int] = deque(maxlen=256)  # the ids of those that have since been removed
         self._made = self._listening = 0
+        self._muted, self._queues = False, b""
 
     def new_slot(self, *, quarantine: bool = False) -> Slot:
         """A slot for the child that is about to be started."""
         self._made += 1
         slot = Slot.shared(self._made)
-        slot.draining, slot.listening = self.drain_ends is not None, self._listening
         self.children.append(Child(slot, quarantine=quarantine))
+        slot.draining, slot.queues = self.drain_ends is not None, self._queues
+        self.set_listening(self._listening)
         return slot
 
     def expects_exit(self, pid: int) -> bool:
@@ -69,7 +72,36 @@ class ChildMonitor:
         """Tell the children whether anybody receives their events."""
         self._listening = listeners
         for child in self.children:
-            child.slot.listening = listeners
+            child.slot.listening = 0 if self._muted else listeners
+
+    def mute(self, muted: bool) -> None:
+        """Have the children send no events, whoever listens."""
+        self._muted = muted
+        self.set_listening(self._listening)
+
+    def set_queues(self, queues: list[str]) -> None:
+        """Tell the children which ready lists to take from."""
+        self._queues = f"{' '.join(queues)} ".encode()
+        for child in list(self.children):
+            child.slot.queues = self._queues
+
+    def retire_all_but(self, count: int, busy: Collection[int] = ()) -> None:
+        """The others exit once their work has ended. Those with work, and the ids in `busy`, stay if they can."""
+        pooled = [child for child in list(self.children) if child.is_alive() and not child.quarantine]
+        slots = [child.slot for child in pooled if not child.slot.retiring]
+        slots.sort(key=lambda slot: (slot.in_flight, slot.pid in busy), reverse=True)
+        for slot in slots[count:]:
+            slot.retire()
+
+    def attempts(self, *, running: bool) -> Iterator[tuple[int, Work]]:
+        """The attempts that are running, or else those that are claimed and not begun, each with its process's id."""
+        for session, (child, is_alive, _) in self.snapshot().items():
+            works, slot = attempts.list_attempts(self._host.ledger, session).works if is_alive else [], child.slot
+            for work in works:
+                is_begun = work.unit.serial <= slot.begun
+                has_ended = is_begun and not slot.in_flight and work.unit.serial != slot.executing
+                if is_begun == running and not has_ended:
+                    yield slot.pid, work
 
     def tick(self) -> None:
         """Look at every child, and then wait a moment."""

@@ -50,7 +50,8 @@ class LedgerSession:
 
     def _describe_process(self) -> None:
         who, lease = self.identity, int(self.host.settings.lease * 1000)
-        queues = dict.fromkeys(who.queues or self.host.all_queues(), True)
+        self._told_queues = told = self.slot.queues  # empty where there is no main process, as in the test kit
+        queues = dict.fromkeys(told.decode(errors="ignore").split() if told else self.host.all_queues(), True)
         profile = ProcessProfile(who.worker, queues, lease, who.capacity, who.batch, who.threads, who.suspects)
         self._profile = records.pack(profile)
 
@@ -73,6 +74,8 @@ class LedgerSession:
         """The attempts that were started. `None` if the session was lost, and with it every attempt under way."""
         slot, host = self.slot, self.host
         self._sequence += 1
+        if slot.queues != self._told_queues:
+            self._describe_process()
         request = (settlements, 0 if slot.draining else room, side_by_side, in_turn, woken, bodies)
         call = partial(attempts.complete_and_claim, host.ledger, self._profile, self.id, self._sequence, *request)
         reply = patiently(partial(self._confirm_writes, call), self._complain)

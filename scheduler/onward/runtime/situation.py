@@ -1,6 +1,7 @@
 """What `context()` tells a handler about its attempt."""
 
 import hashlib
+import re
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +14,7 @@ from onward.flows.plan import RECONCILE, RUN, is_forward
 from onward.ledger import runs
 from onward.ledger.attempts import Work
 from onward.ledger.journals import AttemptJournal
+from onward.ledger.submission import RUN_ID_PATTERN
 from onward.runtime.child_runs import AttemptChildRuns
 from onward.runtime.host import Host
 from onward.runtime.inputs import Inputs
@@ -24,6 +26,12 @@ from onward.runtime.routine import routine_for
 def attempt_id(ref: str, number: int) -> str:
     """Names one attempt: in Flower, and as the id of its failure."""
     return f"{ref.replace('|', '.')}.{number}"
+
+
+def run_of_attempt(task_id: str) -> str | None:
+    """The run that an id in Celery belongs to: its own, an attempt's or a chord's. None for any other."""
+    run_id = task_id.partition(".")[0]
+    return run_id if re.fullmatch(RUN_ID_PATTERN, run_id) else None
 
 
 class Situation:

@@ -16,6 +16,7 @@ from onward.runtime.results import SharedResults
 INTERRUPT = signal.SIGUSR2
 STOP_RING = 8192
 STOP_ALL = -1
+QUEUES_BYTES = 1 << 18
 
 _Int, _Time = ctypes.c_int64, ctypes.c_double
 
@@ -56,6 +57,8 @@ class Slot(ctypes.Structure):
         ("revoked", _Int),  # serials up to this one must not be begun
         ("draining", _Int),
         ("listening", _Int),  # somebody receives Celery's events
+        ("terminated", _Int),  # the next SIGTERM is meant for the ordinary Celery task that it runs
+        ("queues", ctypes.c_char * QUEUES_BYTES),  # the names of those that it serves, each followed by a space
         ("stop_count", _Int),
         ("stops", _Int * STOP_RING),
     )
@@ -81,7 +84,7 @@ class Slot(ctypes.Structure):
         return f"{worker.partition('@')[0]}.{self.number}.{self.hold}"
 
     def retire(self) -> None:
-        """In the child: drain this process alone."""
+        """Drain this process alone."""
         self.draining = self.retiring = 1
 
     def add_stop(self, serial: int) -> None:

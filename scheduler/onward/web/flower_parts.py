@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import flower.api
 import flower.app
 import flower.command
 import flower.events
@@ -20,6 +21,7 @@ from tornado.template import Loader, Template
 from onward.flows.errors import ConfigError
 from onward.flows.names import nearest
 
+ApiHandler: Any = flower.api.BaseApiHandler
 BaseHandler: Any = flower.views.BaseHandler
 MetricsHandler: Any = flower.views.monitor.Metrics
 TaskHandler: Any = flower.views.tasks.TaskView

@@ -4,19 +4,23 @@ import contextlib
 import re
 from typing import Any
 
+from tornado.web import HTTPError, authenticated
+
 from onward.agents import rounds_of
 from onward.client.describing import scrubbed
 from onward.client.inner import host_of
 from onward.client.report import snapshot_of
 from onward.flows.errors import NotFoundError
 from onward.ledger.records import to_json
+from onward.ledger.submission import RUN_ID_PATTERN
+from onward.runtime.situation import run_of_attempt
 from onward.web import graph
-from onward.web.flower_parts import TaskHandler
+from onward.web.flower_parts import ApiHandler, TaskHandler
 from onward.web.page import Page
 from onward.web.timeline import timeline
 
 PAGE_SIZE = 50
-_RUN_ID = re.compile(r"[0-9a-f]{24}")
+_RUN_ID = re.compile(RUN_ID_PATTERN)
 _NOTICES = {
     "cancelled": "The run is cancelled.",
     "not-cancelled": "The run had already ended.",
@@ -100,8 +104,7 @@ class TaskPage(TaskHandler):  # type: ignore[misc]
     """Flower's page of a task. An attempt's has a link to its run, and its root is the run itself."""
 
     def get(self, task_id: str) -> None:
-        run_id = task_id.partition(".")[0]
-        if _RUN_ID.fullmatch(run_id) and not self.application.knows_task(task_id):
+        if (run_id := run_of_attempt(task_id)) and not self.application.knows_task(task_id):
             self.redirect(f"{self.application.root}/runs/{run_id}")
         else:
             super().get(task_id)
@@ -112,3 +115,15 @@ class TaskPage(TaskHandler):  # type: ignore[misc]
         if is_attempt:
             values["read_only"] = True  # Celery cannot revoke an attempt; the run's page can cancel it
         super().render(template, is_attempt=is_attempt, **values)
+
+
+class AttemptApi(ApiHandler):  # type: ignore[misc]
+    """Flower's API would report an attempt as revoked, aborted or pending, without asking anybody."""
+
+    @authenticated
+    def get(self, run_id: str) -> None:
+        raise HTTPError(409, f"Celery holds no result of an attempt; use `onward runs show {run_id}`")
+
+    @authenticated
+    def post(self, run_id: str) -> None:
+        raise HTTPError(409, f"Celery cannot stop an attempt; use `onward runs cancel {run_id}`")

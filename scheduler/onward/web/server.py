@@ -19,6 +19,7 @@ from onward.client.describing import scrubbed
 from onward.client.inner import host_of
 from onward.flows.errors import ConfigError
 from onward.ledger import fleet
+from onward.ledger.submission import RUN_ID_PATTERN
 from onward.web import flow_pages, letter_pages, metrics, run_actions, run_pages, safety
 from onward.web.batches import Batches
 from onward.web.flower_parts import MaskedFlower, read_options
@@ -39,6 +40,7 @@ ROUTES: list[tuple[Any, ...]] = [
     ("/dead-letters/batches/([^/]+)", letter_pages.BatchPage),
     ("/flows/?", flow_pages.FlowList),
     ("/task/(.+)", run_pages.TaskPage),
+    (rf"/api/task/(?:revoke|abort|result)/({RUN_ID_PATTERN})(?:\..*)?", run_pages.AttemptApi),
     ("/metrics", metrics.Metrics),
     ("/onward/(.+)", StaticFileHandler, {"path": str(Path(__file__).with_name("static"))}),
 ]

@@ -79,7 +79,7 @@ function messages.lists_of(queues)
 end
 
 function messages.others_wait(lists)
-  return call('EXISTS', unpack(lists)) > 0
+  return lists[1] ~= nil and call('EXISTS', unpack(lists)) > 0
 end
 
 -- Drops some of the oldest messages of a lane that has neither work nor a worker.
