@@ -14,6 +14,7 @@ from functools import partial
 
 from benchmarks.harness import BenchmarkError, open_bench, table
 from onward import App, Run, RunStatus, needs
+from onward.admin.inner import host_of
 from onward.agents import (
     Assignment,
     Decision,
@@ -26,7 +27,6 @@ from onward.agents import (
     merge,
     supervisor,
 )
-from onward.client.inner import host_of
 
 ROUNDS = 10
 TURNS = 7

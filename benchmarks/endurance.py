@@ -15,7 +15,7 @@ import psutil
 
 from benchmarks.harness import Bench, BenchmarkError, Process, open_bench, table
 from onward import App, FinalError, context, needs
-from onward.client.inner import host_of
+from onward.admin.inner import host_of
 
 T = TypeVar("T")
 Rows = Iterator[tuple[str, str]]

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from redis import Redis
 
-from onward.ledger.server import PrivateRedis, free_port
+from onward.private_redis import PrivateRedis, free_port
 
 PROJECT = Path(__file__).resolve().parent.parent
 _LOG_TAIL_LINES = 25

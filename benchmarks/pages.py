@@ -15,9 +15,9 @@ from typing import Any
 
 from benchmarks.harness import Bench, BenchmarkError, open_bench, table
 from onward import App, Outcome, each, gathered, needs
-from onward.client import bulk
-from onward.client.inner import host_of
-from onward.ledger.server import free_port
+from onward.admin import bulk
+from onward.admin.inner import host_of
+from onward.private_redis import free_port
 
 TARGET_MS = 200
 REPEATS = 7

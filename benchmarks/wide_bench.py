@@ -9,8 +9,8 @@ from typing import Any
 from benchmarks.harness import Bench, BenchmarkError
 from benchmarks.wide_app import app
 from onward import Run
-from onward.client.inner import host_of, set_waiting, waiting_of
-from onward.ledger import fleet
+from onward.admin.inner import host_of, set_waiting, waiting_of
+from onward.ledger import server
 
 ONWARD = [sys.executable, "-m", "onward", "-A", "benchmarks.wide_app:app"]
 PATIENCE = 120
@@ -36,13 +36,13 @@ def until(condition: Callable[[], object], what: str) -> None:
 def workers(bench: Bench, processes: int, count: int = 1, url: str | None = None) -> Iterator[None]:
     """`count` workers of `processes` each, ready for work. They are stopped in good order."""
     command = [*ONWARD, "worker", "-c", str(processes)]
-    before = len(fleet.live_workers(host_of(app).ledger))
+    before = len(server.live_workers(host_of(app).ledger))
     with bench.running([command] * count, {"ONWARD_REDIS_URL": url or bench.server.url}) as started:
         until(lambda: all(" is ready" in one.log.read_text() for one in started), "The workers' start")
         yield
         for one in started:
             one.popen.terminate()
-        until(lambda: len(fleet.live_workers(host_of(app).ledger)) == before, "The workers' stop")
+        until(lambda: len(server.live_workers(host_of(app).ledger)) == before, "The workers' stop")
 
 
 def check(found: Any, expected: Any) -> None:

@@ -10,7 +10,7 @@ from chaos.flows import DRAFT, app
 from chaos.records import Record, read_effects, read_records
 from chaos.workload import Accepted, expected
 from onward import NotFoundError, Report, RunStatus
-from onward.client.inner import host_of
+from onward.admin.inner import host_of
 from onward.client.report import plan_of, unit_of
 from tests.support.cluster import Cluster
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 import psutil
 
-from onward.client.inner import host_of
+from onward.admin.inner import host_of
 from onward.ledger import releases
 from onward.ledger.keys import Key
 from onward.ledger.queues import message_lists

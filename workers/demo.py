@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.table import Table
 
 from onward import Report
-from onward.ledger.server import PrivateRedis, free_port
+from onward.private_redis import PrivateRedis, free_port
 from workers.app import app
 from workers.files import FOLDER_VARIABLE, SAMPLE, folder
 from workers.pipeline import Fault, Request, Verdict, report

@@ -1,17 +1,16 @@
 """Every public name. Import them from `onward`."""
 
+from onward.app import App
 from onward.celery_adapter.steps import CeleryTask, celery_map, celery_step
-from onward.client.app import App
 from onward.client.dead_letters import DeadLetter, LetterGroup
+from onward.client.flow import Flow, Job
 from onward.client.guards import BreakerState, LimitState
 from onward.client.report import AttemptRecord, Report, StepReport
 from onward.client.run import Run
 from onward.client.schedules import Schedule
 from onward.conflicts import Conflict
 from onward.drills.results import DrillResult
-from onward.flows.context import Context, context
-from onward.flows.edges import each, gathered, maybe, needs, one_of
-from onward.flows.errors import (
+from onward.errors import (
     NOTHING,
     ConfigError,
     DefinitionError,
@@ -34,11 +33,12 @@ from onward.flows.errors import (
     UnavailableError,
     UncertainError,
 )
-from onward.flows.flow import Flow, Job
-from onward.flows.outcomes import Failure, Outcome
+from onward.flows.context import Context, context
+from onward.flows.edges import each, gathered, maybe, needs, one_of
 from onward.flows.policy import Breaker, Limit, Retry
-from onward.flows.statuses import Kind, RunStatus, StepStatus
 from onward.flows.steps import Map, Signal, Step
+from onward.outcomes import Failure, Outcome
+from onward.statuses import Kind, RunStatus, StepStatus
 
 __all__ = [
     "NOTHING",

@@ -8,13 +8,13 @@ from typing import Any
 from onward.coordinator import questions
 from onward.coordinator.decision import Decision
 from onward.coordinator.state import RunState
-from onward.flows.errors import FinalError, InputError, NotFoundError
+from onward.errors import FinalError, InputError, NotFoundError
 from onward.flows.names import nearest
-from onward.flows.schemas import encode_by_schema
 from onward.ledger import runs
 from onward.runtime import decisions
 from onward.runtime.host import Host
 from onward.runtime.questions import AttemptQuestions
+from onward.values.schemas import encode_by_schema
 
 TOPIC = "conflict"
 CONFLICT_PREFIX = f"{TOPIC}:"  # before the claim, in the name of a blocker and of the signal that rules on it

@@ -16,7 +16,7 @@ from celery import Celery
 
 from onward import App, CeleryTask, DefinitionError, Limit, Retry, celery_map, celery_step, each, needs
 from onward.client.report import unit_of
-from onward.ledger.server import PrivateRedis, free_port
+from onward.private_redis import PrivateRedis, free_port
 from tests.support.cluster import ROOT
 from tests.support.journal import events, record, until
 from tests.support.legacy import calls, legacy, release

@@ -14,6 +14,7 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 from onward import App, DefinitionError, FinalError, Outcome, Retry, TransientError, maybe, needs
+from onward.admin.inner import host_of
 from onward.agents import (
     Assignment,
     Decision,
@@ -25,7 +26,6 @@ from onward.agents import (
     rounds_of,
     supervisor,
 )
-from onward.client.inner import host_of
 from onward.client.report import snapshot_of
 from onward.ledger.journals import read_journal
 from tests.support.journal import entries, events, folder, is_on, record, seen, switch_on, wait_at

@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from onward import App, needs
-from onward.client.inner import host_of
+from onward.admin.inner import host_of
 from onward.runtime.decisions import decide
 from tests.support.journal import seen, switch_on, until
 from tests.support.script import Script, act, calls, play, settle

@@ -16,7 +16,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 import pytest
 import yaml
 
-from onward.ledger.server import find_server, free_port
+from onward.private_redis import find_server, free_port
 from tests.support.cluster import ROOT
 from tests.support.journal import until
 

@@ -11,7 +11,7 @@ import pytest
 
 from onward import InputError
 from onward.cli.exits import Exit
-from onward.flows.json_text import MAX_VALUE_BYTES
+from onward.values.json_text import MAX_VALUE_BYTES
 from tests.cli.shop import app, echo
 
 MB = 10**6

@@ -12,8 +12,8 @@ import pytest
 
 from onward.cli import loading, main
 from onward.cli.exits import Exit
-from onward.ledger.server import free_port
-from onward.ledger.settings import Settings, read_settings
+from onward.private_redis import free_port
+from onward.settings import Settings, read_settings
 from tests.cli.shop import TARGET
 from tests.support.cluster import ROOT
 

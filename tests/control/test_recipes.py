@@ -13,7 +13,7 @@ from django.db import connection, transaction
 from django.db.backends.signals import connection_created
 
 from onward import Retry, TransientError
-from onward.client.inner import host_of
+from onward.admin.inner import host_of
 from onward.ledger.submission import run_for_key
 from tests.docs.test_examples import blocks
 from tests.support.cluster import ROOT

@@ -5,12 +5,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from onward import App, NotFoundError
-from onward.client.inner import host_of
+from onward.admin.inner import host_of
 from onward.client.releases import checked_release
 from onward.ledger import workers
 from onward.ledger.address import parse_url
 from onward.ledger.ledger import Ledger
-from onward.ledger.server import PrivateRedis, free_port
+from onward.private_redis import PrivateRedis, free_port
 from onward.runtime.releases import Announcer
 
 START = datetime(2027, 10, 30, 23, 0, 10, tzinfo=UTC)

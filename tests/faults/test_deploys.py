@@ -2,7 +2,7 @@
 
 import signal
 
-from onward.client.doctor import diagnose
+from onward.admin.doctor import diagnose
 from tests.faults import releases
 from tests.faults.releases import app
 from tests.support.journal import entries, seen, switch_on, until

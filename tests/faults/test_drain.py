@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from onward.client.doctor import health
-from onward.client.inner import host_of
+from onward.admin.doctor import health
+from onward.admin.inner import host_of
 from onward.client.report import unit_of
 from onward.ledger import queues
 from tests.faults import flows

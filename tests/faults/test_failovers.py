@@ -12,10 +12,10 @@ from threading import Event
 import pytest
 
 from onward import UnavailableError
-from onward.client.doctor import diagnose
-from onward.client.inner import host_of
+from onward.admin.doctor import diagnose
+from onward.admin.inner import host_of
 from onward.coordinator.decision import Decision
-from onward.ledger import fleet, replication, runs
+from onward.ledger import replication, runs, server
 from tests.faults import writing
 from tests.faults.proxy import Proxy
 from tests.faults.writing import TARGET, app, echo
@@ -202,7 +202,7 @@ def test_a_decision_made_on_the_old_primary_is_stale_on_the_new_one(tmp_path):
         client_of(promoted.port).replicaof("NO", "ONE")
         run.signal("answer", 1)
         read = runs.read_to_decide(old, run.id, busy=False)
-        until(lambda: fleet.server_time(old) > read.state.now)
+        until(lambda: server.server_time(old) > read.state.now)
 
         attach(app, promoted.url)
         app.run(run.id).signal("answer", 2)

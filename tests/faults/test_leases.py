@@ -6,7 +6,7 @@ import time
 
 import psutil
 
-from onward.client.doctor import health
+from onward.admin.doctor import health
 from tests.faults import flows
 from tests.faults.flows import TARGET, app  # noqa: F401
 from tests.support.journal import entries, seen, switch_on, until

@@ -6,10 +6,10 @@ import pytest
 import redis
 
 from onward import ConfigError, RedisFullError
-from onward.client.doctor import diagnose, health
-from onward.client.inner import sender_of
+from onward.admin.doctor import diagnose, health
+from onward.admin.inner import sender_of
 from onward.ledger.memory import seconds_until_full
-from onward.ledger.server import PrivateRedis, free_port
+from onward.private_redis import PrivateRedis, free_port
 from tests.faults import flows
 from tests.faults.flows import TARGET, app
 from tests.faults.proxy import Proxy

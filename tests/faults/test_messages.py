@@ -3,7 +3,7 @@
 import base64
 import json
 
-from onward.client.inner import host_of
+from onward.admin.inner import host_of
 from onward.ledger.queues import count_messages, message_lists
 from tests.faults import flows
 from tests.faults.flows import TARGET, app  # noqa: F401

@@ -12,9 +12,9 @@ import pytest
 import redis
 
 from onward import RedisFullError, UnavailableError
-from onward.client.doctor import diagnose
-from onward.client.inner import host_of
-from onward.ledger.server import PrivateRedis, find_server, free_port
+from onward.admin.doctor import diagnose
+from onward.admin.inner import host_of
+from onward.private_redis import PrivateRedis, find_server, free_port
 from tests.faults import flows
 from tests.faults.flows import TARGET, app
 from tests.faults.inspecting import shown_to_flower

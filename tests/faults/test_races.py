@@ -3,7 +3,7 @@
 import time
 
 from onward import App, FinalError, each, needs
-from onward.client.inner import host_of
+from onward.admin.inner import host_of
 from onward.ledger import attempts, library, records
 from onward.runtime import recovery
 from tests.support.cluster import attach

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import pytest
 from celery.worker.control import Panel
 
+from onward.admin.inner import host_of
 from onward.celery_adapter.control import RemoteControl
-from onward.client.inner import host_of
 from onward.ledger.queues import count_messages
 from tests.faults.steered import TARGET, app, make  # noqa: F401
 from tests.support.cluster import attach, is_running, unsubscribe

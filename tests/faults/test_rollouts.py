@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from onward import App
-from onward.client.doctor import health
+from onward.admin.doctor import health
 from onward.ledger.purging import Purged
 from tests.faults import rollout
 from tests.faults.rollout import app

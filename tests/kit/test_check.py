@@ -11,9 +11,9 @@ import pytest
 from pydantic import BaseModel, Field, SecretStr
 
 from onward import App, GapError, InputError, NotFoundError, Nothing, Outcome, each, gathered, maybe, needs
-from onward.flows.values import Codec
 from onward.testing import check
 from onward.testing.samples import sample
+from onward.values.codec import Codec
 
 app = App("check")
 effects = []

@@ -3,7 +3,7 @@
 import pytest
 
 from onward import App, InputError, NotFoundError, Retry, each, needs
-from onward.client.inner import host_of
+from onward.admin.inner import host_of
 from onward.drills.results import read_pending
 from tests.support.cluster import Cluster
 from tests.support.journal import entries, events, record, until, wait_at

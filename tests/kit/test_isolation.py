@@ -11,7 +11,7 @@ import pytest
 from celery import Celery
 
 from onward import App, CeleryTask, PolicyError, celery_step, needs
-from onward.client.inner import host_of, waiting_of
+from onward.admin.inner import host_of, waiting_of
 from onward.testing import Kit, check
 from tests.support.journal import until
 
@@ -107,7 +107,7 @@ def test_the_private_server_goes_with_the_process(ending):
     script = f"""
 import os, redis
 from onward import App
-from onward.client.inner import host_of
+from onward.admin.inner import host_of
 from onward.testing import Kit
 with Kit(App("brief")) as kit:
     client = redis.Redis.from_url(host_of(kit.app).url)

@@ -6,10 +6,10 @@ from datetime import timedelta
 import pytest
 
 from onward import App, FinalError, Limit, Retry, TransientError, each, needs
-from onward.client.inner import host_of
+from onward.admin.inner import host_of
 from onward.client.report import unit_of
+from onward.errors import StepCancelled, UnavailableError
 from onward.flows.children import child_runs
-from onward.flows.errors import StepCancelled, UnavailableError
 from onward.flows.resuming import Wait, resumable
 from onward.ledger.constants import READ_BYTES
 from onward.ledger.journals import read_journal

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from onward.client.inner import host_of
+from onward.admin.inner import host_of
 from onward.testing import check
 from workers.app import app
 from workers.files import FOLDER_VARIABLE

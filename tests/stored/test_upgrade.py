@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from onward import ConfigError, RedisFullError
-from onward.client.inner import host_of
-from onward.ledger import fleet
+from onward.admin.inner import host_of
+from onward.ledger import server
 from onward.ledger.ledger import Ledger
 from tests.stored.finishing import check_and_finish
 from tests.stored.sample_app import app, double
@@ -91,7 +91,7 @@ def test_an_upgrade_that_is_killed_in_each_stage_is_taken_up_again(own_cluster):
         if stage in ("keys", "runs"):
             own_cluster.server.kill()
             own_cluster.server.start()
-    fleet.check_access(host_of(app).ledger)
+    server.check_access(host_of(app).ledger)
     assert_order(own_cluster, sample, backlog)
     check_and_finish(own_cluster, sample)
 
@@ -100,7 +100,7 @@ def test_several_processes_upgrade_at_once(own_cluster):
     sample = load(own_cluster.redis, SAMPLE)
     backlog = add_backlog(own_cluster.redis, sample, 2400)
     with ThreadPoolExecutor(4) as threads:
-        list(threads.map(fleet.check_access, [Ledger(app.name, host_of(app).ledger.address) for _ in range(4)]))
+        list(threads.map(server.check_access, [Ledger(app.name, host_of(app).ledger.address) for _ in range(4)]))
     assert_order(own_cluster, sample, backlog)
     check_and_finish(own_cluster, sample)
 

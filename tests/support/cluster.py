@@ -11,11 +11,11 @@ from pathlib import Path
 import psutil
 import redis
 
-from onward.client.inner import host_of, set_waiting
+from onward.admin.inner import host_of, set_waiting
 from onward.client.waiting import Waiting
-from onward.ledger import fleet
+from onward.ledger import server
 from onward.ledger.config import Config
-from onward.ledger.server import PrivateRedis, free_port
+from onward.private_redis import PrivateRedis, free_port
 from onward.runtime.host import Policy
 from tests.support.journal import FOLDER_VARIABLE, until
 
@@ -150,7 +150,7 @@ class Cluster:
         return subprocess.run([sys.executable, "-m", "onward", *map(str, args)], **options)
 
     def live_workers(self):
-        return fleet.live_workers(host_of(self.app).ledger)
+        return server.live_workers(host_of(self.app).ledger)
 
     def leaked_keys(self):
         prefix = f"{self.app.name}:"

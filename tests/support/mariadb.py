@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 
-from onward.ledger.server import free_port
+from onward.private_redis import free_port
 from tests.support.journal import until
 
 

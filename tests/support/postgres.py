@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from onward.ledger.server import free_port
+from onward.private_redis import free_port
 from tests.support.journal import until
 
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 
 import redis
 
-from onward.ledger.server import PrivateRedis, find_server, free_port
+from onward.private_redis import PrivateRedis, find_server, free_port
 from tests.support.journal import until
 
 NAME = "main"

@@ -1,6 +1,6 @@
 """Looking at runs that wait: for a person, or for other runs."""
 
-from onward.client.inner import host_of
+from onward.admin.inner import host_of
 from onward.ledger.runs import read_children
 from tests.support.journal import folder, until
 

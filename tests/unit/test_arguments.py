@@ -4,9 +4,9 @@ from typing import Annotated
 import pytest
 from pydantic import Field, SecretStr
 
-from onward.flows.arguments import Arguments
-from onward.flows.errors import DefinitionError, InputError
-from onward.flows.schemas import encode_by_schema
+from onward.errors import DefinitionError, InputError
+from onward.values.arguments import Arguments
+from onward.values.schemas import encode_by_schema
 
 
 def receipt(to: str, total: "Decimal", *, copies: Annotated[int, Field(gt=0)] = 1): ...

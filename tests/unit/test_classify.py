@@ -9,7 +9,7 @@ import redis
 from pydantic import BaseModel
 
 from onward.coordinator.classify import classify
-from onward.flows.errors import (
+from onward.errors import (
     FinalError,
     GapError,
     ResourceError,
@@ -17,7 +17,7 @@ from onward.flows.errors import (
     TransientError,
     UncertainError,
 )
-from onward.flows.statuses import Kind
+from onward.statuses import Kind
 from tests.support.failures import raised_by, refused_post
 
 

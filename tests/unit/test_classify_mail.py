@@ -6,7 +6,7 @@ import pytest
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
-from onward.ledger.server import free_port
+from onward.private_redis import free_port
 from tests.support.failures import kinds, raised_by
 from tests.support.service import refusing_port
 

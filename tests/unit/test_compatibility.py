@@ -5,7 +5,7 @@ import pytest
 from pydantic import BaseModel
 from typing_extensions import TypeAliasType, TypedDict
 
-from onward.flows.compatibility import cannot_match, item_type
+from onward.values.compatibility import cannot_match, item_type
 
 T = TypeVar("T")
 UserId = NewType("UserId", int)

@@ -10,8 +10,8 @@ from onward.coordinator.advancing import advance
 from onward.coordinator.decision import Decision
 from onward.coordinator.interventions import deliver
 from onward.coordinator.state import Head, Phase, Question, RunState, Unit
-from onward.flows.outcomes import Failure
-from onward.flows.statuses import Kind, RunStatus, StepStatus
+from onward.outcomes import Failure
+from onward.statuses import Kind, RunStatus, StepStatus
 
 NOW = 1_000_000
 ERROR = Failure(Kind.FINAL, "FinalError", "no use")

@@ -13,10 +13,10 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from onward.agents import Conflict, Evidence, Merged, Rule, merge
+from onward.errors import DefinitionError, InputError
 from onward.flows.context import running
-from onward.flows.errors import DefinitionError, InputError
-from onward.flows.values import Codec
 from onward.ledger.records import read_answer
+from onward.values.codec import Codec
 
 NOON = datetime(2025, 3, 1, 12, tzinfo=UTC)
 

@@ -4,9 +4,9 @@ import pytest
 
 from onward.coordinator import ladder
 from onward.coordinator.state import Phase, Unit
-from onward.flows.outcomes import Failure
 from onward.flows.plan import COMPENSATE, FALLBACK, RECONCILE, RUN, UNDO, HandlerPlan, StepPlan
-from onward.flows.statuses import Kind
+from onward.outcomes import Failure
+from onward.statuses import Kind
 
 FIRST, SECOND = f"{FALLBACK}:0", f"{FALLBACK}:1"
 

@@ -6,11 +6,11 @@ import pytest
 from pydantic import BaseModel, Field, Secret, SecretBytes, SecretStr, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from onward.flows.errors import InputError
-from onward.flows.outcomes import Outcome
-from onward.flows.schemas import encode_by_schema
-from onward.flows.secrets import MASK, mask, scrub, secrets_in
-from onward.flows.values import Codec
+from onward.errors import InputError
+from onward.outcomes import Outcome
+from onward.values.codec import Codec
+from onward.values.schemas import encode_by_schema
+from onward.values.secrets import MASK, mask, scrub, secrets_in
 
 
 class Login(BaseModel):

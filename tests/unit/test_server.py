@@ -9,8 +9,8 @@ import psutil
 import pytest
 from redis import AuthenticationError, Redis
 
-from onward.flows.errors import ConfigError
-from onward.ledger.server import PrivateRedis, _make_private_directory, find_server, free_port
+from onward.errors import ConfigError
+from onward.private_redis import PrivateRedis, _make_private_directory, find_server, free_port
 
 
 def tcp_addresses(server):
@@ -124,7 +124,7 @@ def test_a_socket_directory_that_others_can_reach_is_refused(tmp_path):
 OWNER = """
 import os, pathlib, signal, sys
 from redis import Redis
-from onward.ledger.server import PrivateRedis
+from onward.private_redis import PrivateRedis
 
 with PrivateRedis(pathlib.Path(sys.argv[1])) as server:
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -9,8 +9,8 @@ from typing import Any, Literal
 import pytest
 
 from onward.flows.deploys import MisfitError, RunCodec, Version, is_related
-from onward.flows.json_text import split_list
-from onward.flows.values import Codec
+from onward.values.codec import Codec
+from onward.values.json_text import split_list
 from tests.faults.retyped import Approved, Rejected
 
 DAY = date(2024, 1, 1)

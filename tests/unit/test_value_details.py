@@ -38,12 +38,12 @@ from pydantic import (
     model_validator,
 )
 
-from onward.flows.arguments import Arguments
-from onward.flows.errors import DefinitionError, InputError
-from onward.flows.json_text import About, canonical_digest, pack, parse, split_list
-from onward.flows.schemas import encode_by_schema
-from onward.flows.secrets import MASK, mask
-from onward.flows.values import Codec
+from onward.errors import DefinitionError, InputError
+from onward.values.arguments import Arguments
+from onward.values.codec import Codec
+from onward.values.json_text import About, canonical_digest, pack, parse, split_list
+from onward.values.schemas import encode_by_schema
+from onward.values.secrets import MASK, mask
 
 BERLIN = ZoneInfo("Europe/Berlin")
 MORNING = datetime(2024, 3, 30, 9, tzinfo=BERLIN)

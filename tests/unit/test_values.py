@@ -29,10 +29,10 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from onward.flows.errors import DefinitionError, InputError
-from onward.flows.json_text import unpack
-from onward.flows.schemas import encode_by_schema
-from onward.flows.values import MAX_DEPTH, MAX_VALUE_BYTES, Codec, canonical_digest, join_list, split_list
+from onward.errors import DefinitionError, InputError
+from onward.values.codec import MAX_DEPTH, MAX_VALUE_BYTES, Codec, canonical_digest, join_list, split_list
+from onward.values.json_text import unpack
+from onward.values.schemas import encode_by_schema
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ import pytest
 import redis
 from playwright.sync_api import expect, sync_playwright
 
-from onward.ledger.server import PrivateRedis, free_port
+from onward.private_redis import PrivateRedis, free_port
 from tests.support.cluster import Cluster
 from tests.support.journal import FOLDER_VARIABLE, until
 from tests.web import flows

@@ -2,7 +2,7 @@
 
 from onward import App
 from onward.client.report import snapshot_of
-from onward.ledger.server import PrivateRedis
+from onward.private_redis import PrivateRedis
 from tests.support.cluster import Cluster
 from tests.support.journal import entries
 from tests.web import flows

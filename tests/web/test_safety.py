@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from onward import App
-from onward.flows.secrets import MASK
+from onward.values.secrets import MASK
 from tests.support.cluster import Cluster
 from tests.support.journal import entries, until
 from tests.web import flows

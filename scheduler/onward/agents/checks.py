@@ -8,8 +8,8 @@ from pydantic import ValidationError
 from onward.agents.messages import Check, Decision, Dispatch, Refusal, State
 from onward.agents.options import SupervisorOptions
 from onward.agents.round_log import Order, RoundRecord
-from onward.flows.faults import describe
-from onward.flows.secrets import scrub
+from onward.values.faults import describe
+from onward.values.secrets import scrub
 
 SLACK = 1e-9  # sums of fractions such as 0.1 are not exact
 

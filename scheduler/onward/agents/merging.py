@@ -13,10 +13,10 @@ from onward.agents.evidence import Evidence
 from onward.agents.rules import Reason, Rule
 from onward.conflicts import MAX_CANDIDATES, Conflict, ConflictKind, record
 from onward.coordinator.state import Answer
+from onward.errors import InputError
 from onward.flows.context import current
-from onward.flows.errors import InputError
-from onward.flows.faults import describe
 from onward.runtime.situation import Situation
+from onward.values.faults import describe
 
 _NO_RULE = Rule()
 _OWN_IDENTITY = frozenset({str, int, float})

@@ -3,21 +3,19 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any, Protocol, Self, TypeVar, cast
+from typing import Annotated, Any, Protocol, Self, TypeVar, cast
 
 import msgspec
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, StringConstraints, model_validator
 from pydantic_core import to_json
 
-from onward.flows.errors import InputError, NotFoundError
-from onward.flows.flow import Graph
-from onward.flows.json_text import About, pack
+from onward.client.run import Run
+from onward.errors import InputError, NotFoundError
+from onward.flows.graph import Graph
 from onward.flows.names import nearest
-from onward.flows.statuses import RunStatus
-from onward.flows.values import Codec
-
-if TYPE_CHECKING:
-    from onward.client.run import Run
+from onward.statuses import RunStatus
+from onward.values.codec import Codec
+from onward.values.json_text import About, pack
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -109,7 +107,7 @@ class Assignable(Protocol[T_co]):
 
     graph: Graph
 
-    def submit(self, assignment: Assignment, /) -> "Run[T_co]":
+    def submit(self, assignment: Assignment, /) -> Run[T_co]:
         """Only its type matters here."""
 
 

@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import Any
 
 from onward.agents.messages import Assignable, Assignment, Offer
-from onward.flows.errors import DefinitionError, InputError
-from onward.flows.flow import Graph
+from onward.errors import DefinitionError, InputError
+from onward.flows.graph import Graph
 from onward.flows.names import nearest
-from onward.flows.secrets import mask
-from onward.flows.values import Codec
+from onward.values.codec import Codec
+from onward.values.secrets import mask
 
 
 def amount(number: object, what: str) -> float:

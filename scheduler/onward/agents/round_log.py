@@ -7,11 +7,11 @@ from pydantic import BaseModel, Field, ValidationError
 
 from onward.agents.messages import Dispatch, Refusal, Result
 from onward.client.report import Report, moment, snapshot_of
-from onward.flows.errors import NotFoundError
+from onward.errors import NotFoundError
 from onward.flows.resuming import Journal
-from onward.flows.statuses import COMPLETED
 from onward.ledger import runs
 from onward.ledger.journals import read_journal
+from onward.statuses import COMPLETED
 
 
 class Progress(BaseModel):

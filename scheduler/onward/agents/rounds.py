@@ -12,14 +12,14 @@ from onward.agents.checks import SLACK, Review
 from onward.agents.messages import Assignment, Check, Ending, Result, State, Supervision
 from onward.agents.options import Role, SupervisorOptions
 from onward.agents.round_log import Order, RoundLog, RoundRecord
-from onward.flows import notes
+from onward.errors import DefinitionError, FinalError, InputError
 from onward.flows.children import Child, child_runs
-from onward.flows.errors import DefinitionError, FinalError, InputError
-from onward.flows.json_text import About, unpack
-from onward.flows.outcomes import Outcome
 from onward.flows.resuming import Wait, resumable
-from onward.flows.secrets import secrets_in
-from onward.flows.values import Codec
+from onward.outcomes import Outcome
+from onward.values import notes
+from onward.values.codec import Codec
+from onward.values.json_text import About, unpack
+from onward.values.secrets import secrets_in
 
 MAX_SHOWN = 4000  # bytes of one result in a state
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from onward.agents.evidence import Evidence
-from onward.flows.errors import DefinitionError
+from onward.errors import DefinitionError
 
 _DIGITS = re.compile(r"([0-9]{1,100})")
 

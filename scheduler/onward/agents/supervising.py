@@ -11,10 +11,10 @@ from pydantic import ValidationError
 from onward.agents.messages import Decision, Dispatch, State, Supervision
 from onward.agents.options import Condition, Role, SupervisorOptions, amount, by_name
 from onward.agents.rounds import Round
+from onward.client.flow import Flow
+from onward.errors import DefinitionError
 from onward.flows.context import running_attempt
-from onward.flows.errors import DefinitionError
-from onward.flows.flow import Flow
-from onward.flows.handlers import Edge
+from onward.flows.graph import Edge
 from onward.flows.names import Duration, optional_seconds, whole
 from onward.flows.policy import StepOptions
 from onward.flows.resuming import Wait

@@ -9,7 +9,7 @@ from celery.utils.functional import maybe_list
 from celery.worker import control, state
 
 from onward.celery_adapter.app import follow_queues
-from onward.flows.errors import OnwardError
+from onward.errors import OnwardError
 from onward.flows.names import checked_name, whole
 from onward.ledger.messages import OWN_TASKS, celery_queue
 from onward.runtime import events

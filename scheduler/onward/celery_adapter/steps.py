@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Unpack, overload
 import msgspec
 from msgspec.structs import replace
 
-from onward.flows.errors import DefinitionError, FinalError, TransientError, UnavailableError, UncertainError
-from onward.flows.flow import Flow
+from onward.errors import DefinitionError, FinalError, TransientError, UnavailableError, UncertainError
+from onward.flows.graph import Node, Plain
 from onward.flows.names import switch
 from onward.flows.policy import MapOptions, StepOptions
 from onward.flows.resuming import Wait, resumable
-from onward.flows.steps import Many, Map, Node, Plain, Single, Step
+from onward.flows.steps import Many, Map, Single, Step
+from onward.flows.submit_options import Runnable
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -68,14 +69,14 @@ class CeleryTask:
 
 @overload
 def celery_step(
-    flow: Flow[Any, Any], task: CeleryTask, *, returns: type[T], **options: Unpack[StepOptions]
+    flow: Runnable, task: CeleryTask, *, returns: type[T], **options: Unpack[StepOptions]
 ) -> Callable[[Callable[..., TaskArguments]], Single[T]]: ...
 @overload
 def celery_step(
-    flow: Flow[Any, Any], task: CeleryTask, *, returns: Any, **options: Unpack[StepOptions]
+    flow: Runnable, task: CeleryTask, *, returns: Any, **options: Unpack[StepOptions]
 ) -> Callable[[Callable[..., TaskArguments]], Single[Any]]: ...
 def celery_step(
-    flow: Flow[Any, Any], task: CeleryTask, *, returns: Any, **options: Unpack[StepOptions]
+    flow: Runnable, task: CeleryTask, *, returns: Any, **options: Unpack[StepOptions]
 ) -> Callable[[Callable[..., TaskArguments]], Single[Any]]:
     """Run a Celery task as a step. The decorated function gives its arguments: a tuple, or a dict by name.
 
@@ -86,26 +87,26 @@ def celery_step(
 
 @overload
 def celery_map(
-    flow: Flow[Any, Any], task: CeleryTask, *, returns: type[T], **options: Unpack[MapOptions]
+    flow: Runnable, task: CeleryTask, *, returns: type[T], **options: Unpack[MapOptions]
 ) -> Callable[[Callable[..., TaskArguments]], Many[T]]: ...
 @overload
 def celery_map(
-    flow: Flow[Any, Any], task: CeleryTask, *, returns: Any, **options: Unpack[MapOptions]
+    flow: Runnable, task: CeleryTask, *, returns: Any, **options: Unpack[MapOptions]
 ) -> Callable[[Callable[..., TaskArguments]], Many[Any]]: ...
 def celery_map(
-    flow: Flow[Any, Any], task: CeleryTask, *, returns: Any, **options: Unpack[MapOptions]
+    flow: Runnable, task: CeleryTask, *, returns: Any, **options: Unpack[MapOptions]
 ) -> Callable[[Callable[..., TaskArguments]], Many[Any]]:
     """Like `celery_step`, with one task for each item of the function's `each` parameter."""
     return lambda fn: _declare(Map, flow, task, fn, returns, options)
 
 
 def _declare(
-    kind: type[N], flow: Flow[Any, Any], task: CeleryTask, fn: Callable[..., Any], returns: Any, options: StepOptions
+    kind: type[N], flow: Runnable, task: CeleryTask, fn: Callable[..., Any], returns: Any, options: StepOptions
 ) -> N:
     if not isinstance(task, CeleryTask):
-        raise DefinitionError(f"{flow.name}: name the task as CeleryTask(celery_app, 'module.task_name')")
+        raise DefinitionError(f"{flow.graph.name}: name the task as CeleryTask(celery_app, 'module.task_name')")
     if inspect.iscoroutinefunction(fn):
-        raise DefinitionError(f"{flow.name}.{fn.__name__} only gives the task's arguments; make it a plain def")
+        raise DefinitionError(f"{flow.graph.name}.{fn.__name__} only gives the task's arguments; make it a plain def")
 
     @functools.wraps(fn)
     def run(**inputs: object) -> object:

@@ -76,7 +76,7 @@ class _Onward(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         from onward.cli.exits import Exit, Stop, code_of_error
-        from onward.flows.errors import OnwardError
+        from onward.errors import OnwardError
 
         try:
             return super().invoke(ctx)

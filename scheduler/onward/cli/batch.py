@@ -8,18 +8,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from onward.admin.inner import host_of, sender_of
+from onward.app import App
 from onward.cli import inputs
 from onward.cli.exits import Exit, Stop
 from onward.cli.line_store import Line, LineStore
 from onward.cli.output import count, progress
-from onward.client.app import App
-from onward.client.inner import host_of, sender_of
 from onward.client.operating import as_input, encode_input
-from onward.flows.errors import InputError, KeyConflictError, UnavailableError
+from onward.errors import InputError, KeyConflictError, UnavailableError
 from onward.flows.plan import Plan
-from onward.flows.submitting import Options, checked_key
-from onward.flows.values import canonical_digest
+from onward.flows.submit_options import Options, checked_key
 from onward.ledger import batches
+from onward.values.codec import canonical_digest
 
 _FAULTS_SHOWN = 10
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 
+from onward.app import App
 from onward.cli.times import since_option, until_option
-from onward.client.app import App
 from onward.client.dead_letters import LetterFilter
 from onward.client.report import snapshot_of
-from onward.flows.errors import NotFoundError
+from onward.errors import NotFoundError
 from onward.flows.names import nearest
-from onward.flows.statuses import RunStatus
+from onward.statuses import RunStatus
 
 flow_option = click.option("--flow", help="Only this flow or job.")
 _RUN_FILTERS = (

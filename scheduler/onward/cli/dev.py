@@ -14,15 +14,15 @@ from typing import TextIO
 
 import click
 
+from onward.admin.inner import host_of
+from onward.app import App
 from onward.cli.exits import Exit, Stop, note
 from onward.cli.loading import Target
 from onward.cli.serving import log_level_option, max_memory_option, max_steps_option, pool_option, processes_option
 from onward.cli.signals import noting_stops
-from onward.client.app import App
-from onward.client.inner import host_of
-from onward.ledger import fleet
-from onward.ledger.server import PrivateRedis, free_port
-from onward.ledger.settings import DEV_FOLDER, DEV_URL_FILE
+from onward.ledger import server
+from onward.private_redis import PrivateRedis, free_port
+from onward.settings import DEV_FOLDER, DEV_URL_FILE
 
 LOOPBACK = "127.0.0.1"
 FLOWER_PORT = 5555
@@ -93,7 +93,7 @@ class _Children:
         print(child.pid, end=" ", file=self._lock, flush=True)
 
     def has_worker(self, app: App) -> bool:
-        return any(worker.pid == self._running["worker"].pid for worker in fleet.live_workers(host_of(app).ledger))
+        return any(worker.pid == self._running["worker"].pid for worker in server.live_workers(host_of(app).ledger))
 
     def watch(self, until: Callable[[], bool]) -> bool:
         """True once the condition holds, and false if told to stop first. Raises if a process exits."""

@@ -9,6 +9,8 @@ from typing import cast
 import click
 from rich.console import RenderableType
 
+from onward.admin import bulk
+from onward.app import App
 from onward.cli import output, run_view
 from onward.cli.choosing import all_option, check_filter, check_id, chosen_letters, filter_options, ids_argument
 from onward.cli.exits import Exit, Stop, code_of_error, note
@@ -17,11 +19,9 @@ from onward.cli.output import count, json_option, limit_option
 from onward.cli.replaying import replay_options
 from onward.cli.signals import noting_stops
 from onward.cli.waiting import Waiter, timeout_option, wait_option
-from onward.client import bulk
-from onward.client.app import App
 from onward.client.dead_letters import DeadLetter, LetterFilter, LetterGroup
 from onward.client.operating import ReplayWish
-from onward.flows.errors import NOTHING, NotFoundError, OnwardError
+from onward.errors import NOTHING, NotFoundError, OnwardError
 
 _ERROR_WIDTH = 120
 _REFUSALS_SHOWN = 10

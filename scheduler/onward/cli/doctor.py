@@ -4,12 +4,12 @@ import sys
 
 import click
 
+from onward.admin import doctor as checks
 from onward.cli import output
 from onward.cli.exits import Exit, Stop
 from onward.cli.loading import Target
 from onward.cli.output import json_option
-from onward.client import doctor as checks
-from onward.flows.errors import OnwardError
+from onward.errors import OnwardError
 
 _LEVEL_STYLES = {"ok": "green", "warning": "yellow", "error": "bold red"}
 

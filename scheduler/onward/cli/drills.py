@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import click
 from rich.console import RenderableType
 
+from onward.app import App
 from onward.cli import inputs, output, times
 from onward.cli.exits import Exit
 from onward.cli.loading import Target, pass_app
 from onward.cli.output import json_option
-from onward.client.app import App
-from onward.flows.errors import NOTHING
+from onward.errors import NOTHING
 
 if TYPE_CHECKING:
     from onward.testing import Matrix

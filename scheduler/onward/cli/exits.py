@@ -6,8 +6,8 @@ from typing import IO, Any
 
 import click
 
-from onward.flows import errors
-from onward.flows.statuses import COMPLETED, RunStatus
+from onward import errors
+from onward.statuses import COMPLETED, RunStatus
 
 # Control characters, lone surrogates, line separators, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
@@ -56,7 +56,7 @@ class Stop(click.ClickException):
         self.exit_code, self.details = code, details  # type: ignore[misc]
 
     def show(self, file: IO[Any] | None = None) -> None:
-        from onward.flows.secrets import scrub
+        from onward.values.secrets import scrub
 
         note(*map(scrub, (f"Error: {self.message}", *(f"  {line}" for line in self.details))))
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import click
 
+from onward.admin.inner import host_of
 from onward.cli.loading import Target
-from onward.client.inner import host_of
-from onward.flows.errors import NotFoundError
+from onward.errors import NotFoundError
 from onward.flows.names import nearest
 from onward.flows.plan import RUN, EdgePlan, Mode, Plan, StepPlan
 

@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
-from onward.flows.errors import InputError
-from onward.flows.json_text import MAX_VALUE_BYTES, TOO_DEEP
+from onward.errors import InputError
+from onward.values.json_text import MAX_VALUE_BYTES, TOO_DEEP
 
 STDIN = "-"
 LINES_SUFFIXES = (".jsonl", ".ndjson")

@@ -16,12 +16,12 @@ from typing import Any
 import click
 
 import onward
+from onward.admin.inner import host_of
+from onward.app import App
 from onward.cli.exits import Exit, Stop, note
-from onward.client.app import App
-from onward.client.inner import host_of
-from onward.flows.errors import ConfigError, OnwardError
-from onward.flows.secrets import scrub
-from onward.ledger.settings import read_settings
+from onward.errors import ConfigError, OnwardError
+from onward.settings import read_settings
+from onward.values.secrets import scrub
 
 _FORM = "as in -A shop:app for the `app` in shop.py"
 _NOT_AT_IMPORT = 'submit and wait only in a function, or under `if __name__ == "__main__":`'

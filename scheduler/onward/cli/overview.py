@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import click
 from rich.console import RenderableType
 
+from onward.app import App
 from onward.cli import output
 from onward.cli.exits import note
 from onward.cli.loading import pass_app
 from onward.cli.output import json_option, share
-from onward.client.app import App
 from onward.client.overview import FlowView
-from onward.flows.statuses import RunStatus
+from onward.statuses import RunStatus
 
 _LIVE = (RunStatus.PENDING, RunStatus.RUNNING, RunStatus.WAITING, RunStatus.COMPENSATING)
 

@@ -10,10 +10,10 @@ import click
 from rich.console import RenderableType
 from rich.text import Text
 
+from onward.app import App
 from onward.cli import output
 from onward.cli.loading import pass_app
 from onward.cli.output import json_option, limit_option
-from onward.client.app import App
 from onward.client.policy import Scope, Setting
 
 _SCOPES = click.Choice(["queue", "flow", "step"])

@@ -6,17 +6,17 @@ from typing import Any
 
 import click
 
+from onward.admin.inner import host_of
+from onward.app import App
 from onward.cli import output
 from onward.cli.choosing import run_filters
 from onward.cli.exits import Exit, Stop, code_of_error
 from onward.cli.loading import pass_app
 from onward.cli.output import count, json_option
 from onward.cli.signals import noting_stops
-from onward.client.app import App
-from onward.client.inner import host_of
 from onward.client.report import moment
-from onward.flows.errors import OnwardError
-from onward.ledger import fleet
+from onward.errors import OnwardError
+from onward.ledger import server
 from onward.ledger.purging import Purged
 
 
@@ -33,7 +33,7 @@ def purge(app: App, everything: bool, dry_run: bool, yes: bool, as_json: bool, *
     if any(value is not None for value in wanted.values()) == everything:
         raise click.UsageError("choose the runs in one way: by filters such as --flow and --until, or with --all")
     # Runs that end while the question waits for its answer were not counted in it.
-    now: datetime = moment(fleet.server_time(host_of(app).ledger))
+    now: datetime = moment(server.server_time(host_of(app).ledger))
     wanted["until"] = min(wanted["until"] or now, now)
     if not (dry_run or yes):
         if not (found := app.runs.purge(dry_run=True, **wanted)).deleted:

@@ -8,7 +8,7 @@ import click
 
 from onward.cli import inputs
 from onward.client.operating import ReplayWish
-from onward.flows.errors import NOTHING
+from onward.errors import NOTHING
 
 _OPTIONS = (
     click.option("--dry-run", is_flag=True, help="Show what would run again, and change nothing."),

@@ -11,8 +11,8 @@ from onward.cli import output
 from onward.cli.exits import inert
 from onward.client.report import AttemptRecord
 from onward.client.views import ItemCounts, ItemView, RunDetail, RunSummary, Shown, StepView
-from onward.flows.outcomes import Failure
-from onward.flows.statuses import StepStatus
+from onward.outcomes import Failure
+from onward.statuses import StepStatus
 
 _CELL = 160
 _WHOLE = 2000

@@ -9,6 +9,8 @@ from typing import Any
 import click
 from rich.console import RenderableType
 
+from onward.admin.inner import host_of
+from onward.app import App
 from onward.cli import inputs, output, run_view
 from onward.cli.choosing import flow_option, run_filters
 from onward.cli.exits import Exit, code_of_runs, note
@@ -19,13 +21,11 @@ from onward.cli.replaying import replay_options
 from onward.cli.times import since_option, until_option
 from onward.cli.waiting import Waiter, timeout_option, wait_option
 from onward.client import operating
-from onward.client.app import App
 from onward.client.describing import scrubbed
-from onward.client.inner import host_of
 from onward.client.operating import ReplayWish
 from onward.client.report import snapshot_of
 from onward.client.views import RunDetail, RunSummary, StepView
-from onward.flows.errors import NotFoundError
+from onward.errors import NotFoundError
 from onward.flows.names import nearest
 
 _PAGE = 1000

@@ -2,12 +2,12 @@
 
 import click
 
+from onward.app import App
 from onward.cli import output
 from onward.cli.exits import note
 from onward.cli.loading import pass_app
 from onward.cli.output import json_option
 from onward.cli.waiting import Waiter, timeout_option, wait_option
-from onward.client.app import App
 
 
 @click.group()

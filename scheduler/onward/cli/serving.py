@@ -7,7 +7,7 @@ from typing import Literal
 import click
 
 from onward.cli.loading import Target
-from onward.flows.errors import DefinitionError
+from onward.errors import DefinitionError
 from onward.runtime.quota import size_in_bytes
 
 

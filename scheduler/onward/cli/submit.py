@@ -12,6 +12,8 @@ from typing import Any, NoReturn
 import click
 import msgspec
 
+from onward.admin.inner import sender_of
+from onward.app import App
 from onward.cli import inputs, output, times
 from onward.cli.batch import Batch, encoder, key_in
 from onward.cli.exits import Exit, Stop, code_of_error, note
@@ -20,12 +22,10 @@ from onward.cli.loading import pass_app
 from onward.cli.output import count, json_option
 from onward.cli.signals import noting_stops
 from onward.cli.waiting import Waiter, timeout_option, wait_option
-from onward.client.app import App
-from onward.client.inner import sender_of
 from onward.client.run import Run
-from onward.flows.errors import InputError, NotFoundError, OnwardError, RedisFullError, UnavailableError
+from onward.errors import InputError, NotFoundError, OnwardError, RedisFullError, UnavailableError
 from onward.flows.plan import Plan
-from onward.flows.submitting import Options, Priority
+from onward.flows.submit_options import Options, Priority
 
 
 @click.command()

@@ -9,13 +9,13 @@ from typing import Any, NoReturn
 
 import click
 
+from onward.app import App
 from onward.cli import output, run_view, times
 from onward.cli.exits import Exit, Stop, code_of_runs, note
-from onward.client.app import App
 from onward.client.report import Report, snapshot_of, unit_of
 from onward.client.run import Run
-from onward.flows.errors import NotFoundError, UnavailableError
-from onward.flows.statuses import RunStatus
+from onward.errors import NotFoundError, UnavailableError
+from onward.statuses import RunStatus
 
 wait_option = click.option("--wait", is_flag=True, help="Wait for the end, and exit by how it went.")
 timeout_option = click.option("--timeout", type=times.duration, metavar="DURATION", help="The longest to wait.")

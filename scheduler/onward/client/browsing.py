@@ -4,30 +4,29 @@ import builtins
 import contextlib
 from collections.abc import Callable, Iterable
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from onward.client.dead_letters import span_of
+from onward.client.client import Client
+from onward.client.dead_letters import DeadLetters, span_of
 from onward.client.describing import Describer, summaries
 from onward.client.report import Report, StepReport, plan_of, snapshot_of
+from onward.client.run import find_run
 from onward.client.views import ItemPage, RunDetail, RunPage, RunSummary
 from onward.coordinator.state import Unit
-from onward.flows.errors import InputError, NotFoundError, NoValueError
+from onward.errors import InputError, NotFoundError, NoValueError
 from onward.flows.names import nearest
 from onward.flows.plan import COMPENSATE, UNDO
-from onward.flows.statuses import RunStatus, StepStatus
-from onward.ledger import browsing, fleet
+from onward.ledger import browsing, server
 from onward.ledger.purging import Purged, purge_index, purge_runs
 from onward.ledger.submission import run_for_key
-
-if TYPE_CHECKING:
-    from onward.client.app import App
+from onward.statuses import RunStatus, StepStatus
 
 
 class Runs:
     """An app's stored runs: `app.runs`. Order and time filters go by when a run got its present status."""
 
-    def __init__(self, app: "App") -> None:
-        self._app = app
+    def __init__(self, client: Client) -> None:
+        self._client = client
 
     def list(
         self,
@@ -42,7 +41,7 @@ class Runs:
         """The runs that match, newest first. `key` is a whole submit key; `cursor` is from the page before."""
         if limit < 1:
             raise InputError(f"the limit is {limit}; it must be 1 or more")
-        ledger, wanted, span = self._app._host.ledger, _statuses(status), span_of(since, until)
+        ledger, wanted, span = self._client.host.ledger, _statuses(status), span_of(since, until)
         if key is not None:
             return RunPage([run for run in self._keyed(flow, key, span) if run.status in wanted][:limit], None)
         indexes = [index for index in browsing.count_runs(ledger, self._flows(flow), *span) if index[1] in wanted]
@@ -63,7 +62,7 @@ class Runs:
             for run in self._keyed(flow, key, span):
                 counts[run.status] += 1
             return counts
-        for (_, status), count in browsing.count_runs(self._app._host.ledger, self._flows(flow), *span).items():
+        for (_, status), count in browsing.count_runs(self._client.host.ledger, self._flows(flow), *span).items():
             counts[status] += count
         return counts
 
@@ -84,8 +83,8 @@ class Runs:
         """
         if status is not None and not isinstance(status, str) and not (status := [*status]):
             raise InputError("the list of statuses is empty; give None to purge runs of every status")
-        ledger, wanted, (first, last) = self._app._host.ledger, _statuses(status), span_of(since, until)
-        last = min(last, fleet.server_time(ledger))
+        ledger, wanted, (first, last) = self._client.host.ledger, _statuses(status), span_of(since, until)
+        last = min(last, server.server_time(ledger))
         if key is None:
             counts = browsing.count_runs(ledger, self._flows(flow), first, last)
             indexes = (index for index in counts if index[1] in wanted)
@@ -102,14 +101,14 @@ class Runs:
 
     def flows(self) -> builtins.list[str]:
         """The names of the flows that may have runs."""
-        return browsing.flow_names(self._app._host.ledger)
+        return browsing.flow_names(self._client.host.ledger)
 
     def detail(self, run: str | Report[Any]) -> RunDetail:
         """Everything about a run, given its id or a report of it. Secrets are masked and large values omitted."""
         report, letters = self._report(run), []
         for letter_id in snapshot_of(report).head.letters.values():
             with contextlib.suppress(NotFoundError):
-                letters.append(self._app.dead_letters.get(letter_id))
+                letters.append(DeadLetters(self._client).get(letter_id))
         return Describer(report).run(letters)
 
     def items(
@@ -138,18 +137,18 @@ class Runs:
         return {name: words for name, unit in state.units.items() if (words := _aftermath(unit))}
 
     def _report(self, run: str | Report[Any]) -> Report[Any]:
-        return self._app.run(run).report() if isinstance(run, str) else run
+        return find_run(self._client, run).report() if isinstance(run, str) else run
 
     def _flows(self, flow: str | None) -> builtins.list[str]:
         known = self.flows()
         if flow is None:
             return known
-        if flow not in known and flow not in self._app._host.catalog.graphs:
-            raise NotFoundError(f"app {self._app.name!r} has no flow or job {flow!r}{nearest(flow, known)}")
+        if flow not in known and flow not in self._client.host.catalog.graphs:
+            raise NotFoundError(f"app {self._client.name!r} has no flow or job {flow!r}{nearest(flow, known)}")
         return [flow]
 
     def _keyed(self, flow: str | None, key: str, span: tuple[float, float]) -> builtins.list[RunSummary]:
-        ledger = self._app._host.ledger
+        ledger = self._client.host.ledger
         ids = [run_id for name in self._flows(flow) if (run_id := run_for_key(ledger, name, key))]
         found = [run for run in summaries(ledger, ids) if span[0] <= run.updated.timestamp() * 1000 <= span[1]]
         return sorted(found, key=lambda run: run.updated, reverse=True)

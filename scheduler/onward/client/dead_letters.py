@@ -5,22 +5,19 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 from onward.client import operating
+from onward.client.client import Client
 from onward.client.report import moment
-from onward.client.run import Run
+from onward.client.run import Run, find_run
 from onward.coordinator import interventions
 from onward.coordinator.decision import Decision
 from onward.coordinator.state import Letter
-from onward.flows.errors import NOTHING, NotFoundError
-from onward.flows.outcomes import Failure
+from onward.errors import NOTHING, NotFoundError
 from onward.ledger import letters, runs
+from onward.outcomes import Failure
 from onward.runtime import decisions
-from onward.runtime.host import Host
-
-if TYPE_CHECKING:
-    from onward.client.app import App
 
 
 @dataclass(frozen=True)
@@ -72,12 +69,12 @@ def span_of(since: datetime | None, until: datetime | None) -> tuple[float, floa
 class DeadLetters:
     """An app's dead letters: `app.dead_letters`."""
 
-    def __init__(self, app: "App") -> None:
-        self._app = app
+    def __init__(self, client: Client) -> None:
+        self._client = client
 
     def groups(self, **wanted: Unpack[LetterFilter]) -> builtins.list[LetterGroup]:
         """The letters grouped by flow, step and error, the latest group first."""
-        found = letters.read_groups(self._app._host.ledger, *span_of(wanted.get("since"), wanted.get("until")))
+        found = letters.read_groups(self._client.host.ledger, *span_of(wanted.get("since"), wanted.get("until")))
         groups = [
             LetterGroup(group.id, group.count, moment(group.first), _public(group.sample))
             for group in found
@@ -93,7 +90,7 @@ class DeadLetters:
         narrowed = any(wanted.get(name) is not None for name in ("flow", "step", "error", "group"))
         groups = [group.id for group in self.groups(**wanted)] if narrowed else None
         span = span_of(wanted.get("since"), wanted.get("until"))
-        return letters.newest_ids(self._app._host.ledger, groups, *span, limit)
+        return letters.newest_ids(self._client.host.ledger, groups, *span, limit)
 
     def list(
         self, *, limit: int | None = None, offset: int = 0, **wanted: Unpack[LetterFilter]
@@ -101,7 +98,7 @@ class DeadLetters:
         """The letters that match, newest first."""
         ids = self.ids(limit=None if limit is None else offset + limit, **wanted)[offset:]
         pages = (ids[first : first + runs.PAGE] for first in range(0, len(ids), runs.PAGE))
-        return [_public(stored) for page in pages for stored in letters.read_letters(self._app._host.ledger, page)]
+        return [_public(stored) for page in pages for stored in letters.read_letters(self._client.host.ledger, page)]
 
     def get(self, id: str) -> DeadLetter:
         """One letter. Raises `NotFoundError` if it was replayed or discarded."""
@@ -117,7 +114,7 @@ class DeadLetters:
         by: str | None = None,
     ) -> Run[Any]:
         """Replay a letter's run, as `Run.replay` does; for an undo or a clean-up, only that handler."""
-        self._current()
+        self._client.before_change()
         try:
             letter = self._stored(id)
         except NotFoundError:
@@ -125,12 +122,12 @@ class DeadLetters:
                 raise
         else:
             self.act_on(letter, operating.ReplayWish(from_step, input, resolve or {}, by))
-        return self._app.run(id.rpartition("-")[0])
+        return find_run(self._client, id.rpartition("-")[0])
 
     def act_on(self, letter: Letter, wish: operating.ReplayWish) -> builtins.list[str]:
         """Replay a stored letter, and give what runs again. Nothing, if it was replayed since it was read."""
-        host, id = self._app._host, letter.id
-        self._app._waiting.ahead.forget()
+        host, id = self._client.host, letter.id
+        self._client.waiting.ahead.forget()
 
         def retry(decision: Decision) -> bool:
             is_open = id in decision.head.letters.values()
@@ -150,21 +147,16 @@ class DeadLetters:
                 interventions.close_letter(decision, letter, "discarded", operating.operator(by))
             return is_open
 
-        decisions.intervene(self._current(), letter.run_id, change)
-
-    def _current(self) -> Host:
-        self._app._waiting.ahead.forget()
-        self._app._host.follow_policy()
-        return self._app._host
+        decisions.intervene(self._client.before_change(), letter.run_id, change)
 
     def _stored(self, id: str) -> Letter:
-        for letter in letters.read_letters(self._app._host.ledger, [id] if id.isascii() else []):
+        for letter in letters.read_letters(self._client.host.ledger, [id] if id.isascii() else []):
             return letter
         raise NotFoundError(f"there is no dead letter {id!r}; it may have been replayed or discarded")
 
     def _was_replayed(self, id: str) -> bool:
         try:
-            notes = runs.read_run(self._app._host.ledger, id.rpartition("-")[0]).head.notes
+            notes = runs.read_run(self._client.host.ledger, id.rpartition("-")[0]).head.notes
         except NotFoundError:
             return False
         return any(note.action == "replayed" and id in note.letters for note in notes)

@@ -8,7 +8,7 @@ import logging
 import threading
 import traceback
 
-from onward.flows.errors import DefinitionError, OnwardError
+from onward.errors import DefinitionError, OnwardError
 from onward.flows.timetable import Timetable
 from onward.ledger import schedules
 from onward.runtime.host import Host

@@ -9,14 +9,14 @@ from onward.client.dead_letters import DeadLetter
 from onward.client.report import Report, StepReport, moment, plan_of, snapshot_of, unit_of
 from onward.client.views import ItemCounts, ItemPage, ItemView, NoteView, RunDetail, RunSummary, Shown, StepView
 from onward.coordinator.state import Head, Tally, Unit, earlier_input_field
-from onward.flows.errors import InputError
+from onward.errors import InputError
 from onward.flows.plan import RUN, Mode
-from onward.flows.secrets import Schema, mask, scrub
 from onward.ledger import browsing, runs
 from onward.ledger.address import Address
 from onward.ledger.ledger import Ledger
 from onward.runtime.child_runs import child_id
 from onward.runtime.outcomes import key_of
+from onward.values.secrets import Schema, mask, scrub
 
 VALUE_BYTES = 16_000
 TOTAL_BYTES = 400_000

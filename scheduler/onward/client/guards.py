@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
+from onward.client.client import Client
 from onward.client.report import moment
 from onward.flows.plan import LimitPlan, StepPlan
-from onward.ledger import fleet, limits
-
-if TYPE_CHECKING:
-    from onward.client.app import App
+from onward.ledger import limits, server
 
 
 @dataclass(frozen=True)
@@ -37,11 +35,11 @@ class BreakerState:
     probe_at: datetime | None
 
 
-def limit_states(app: "App") -> list[LimitState]:
+def limit_states(client: Client) -> list[LimitState]:
     """Every limit, by name."""
-    totals = limits.read_totals(app._host.ledger)
+    totals = limits.read_totals(client.host.ledger)
     sharing: dict[str, tuple[LimitPlan, list[str]]] = {}
-    for path, step in _steps(app):
+    for path, step in _steps(client):
         if step.limit:
             sharing.setdefault(step.limit.name, (step.limit, []))[1].append(path)
     return [
@@ -57,11 +55,11 @@ def limit_states(app: "App") -> list[LimitState]:
     ]
 
 
-def breaker_states(app: "App") -> list[BreakerState]:
+def breaker_states(client: Client) -> list[BreakerState]:
     """Every breaker, by flow."""
-    breakers, now = limits.read_breakers(app._host.ledger), fleet.server_time(app._host.ledger)
+    breakers, now = limits.read_breakers(client.host.ledger), server.server_time(client.host.ledger)
     states = []
-    for path, step in _steps(app):
+    for path, step in _steps(client):
         if step.breaker:
             stored = breakers.get(path, limits.StoredBreaker())
             states.append(
@@ -77,8 +75,8 @@ def breaker_states(app: "App") -> list[BreakerState]:
     return states
 
 
-def _steps(app: "App") -> Iterator[tuple[str, StepPlan]]:
-    policy = app._host.follow_policy()
-    for plan in app.plans().values():
+def _steps(client: Client) -> Iterator[tuple[str, StepPlan]]:
+    policy = client.host.follow_policy()
+    for plan in client.plans().values():
         for step in policy.applied_to(plan).steps:
             yield f"{plan.name}.{step.name}", step

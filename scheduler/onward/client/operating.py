@@ -10,14 +10,14 @@ from typing import Any
 from onward.coordinator import interventions
 from onward.coordinator.decision import Decision
 from onward.coordinator.standing import moved_past
-from onward.flows.errors import NOTHING, InputError, NotFoundError, ReplayError
+from onward.errors import NOTHING, InputError, NotFoundError, ReplayError
 from onward.flows.names import nearest
 from onward.flows.plan import Plan
-from onward.flows.schemas import encode_by_schema
-from onward.flows.values import Codec
-from onward.ledger import fleet, runs
+from onward.ledger import runs, server
 from onward.runtime import child_runs, corrections, decisions
 from onward.runtime.host import Host
+from onward.values.codec import Codec
+from onward.values.schemas import encode_by_schema
 
 VERDICT_WAIT = 10.0  # seconds that a caller without the code waits for a worker to check a new input
 
@@ -158,7 +158,7 @@ def _check_not_passed(host: Host, replayed: Decision, steps: list[str], letter: 
 
 def _await_verdict(host: Host, run_id: str, proposal: str) -> None:
     """Raise what a worker says against a proposed input. With no answer in time, the proposal stays stored."""
-    deadline = time.monotonic() + (VERDICT_WAIT if fleet.live_workers(host.ledger) else 0)
+    deadline = time.monotonic() + (VERDICT_WAIT if server.live_workers(host.ledger) else 0)
     while (head := runs.read_run(host.ledger, run_id).head).proposal and time.monotonic() < deadline:
         time.sleep(0.02)
     for note in head.notes:

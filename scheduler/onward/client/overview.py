@@ -3,18 +3,16 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from onward.client.policy import Setting
+from onward.client.client import Client
+from onward.client.dead_letters import DeadLetters
+from onward.client.policy import LivePolicy, Setting
 from onward.flows.plan import FALLBACK, RUN, Plan
-from onward.flows.statuses import RunStatus
-from onward.ledger import browsing, evictions, fleet, queues, stats
+from onward.ledger import browsing, evictions, queues, server, stats
 from onward.ledger.memory import Memory, read_memory
 from onward.ledger.stats import Stats, StepStats
 from onward.ledger.workers import WorkerInfo
-
-if TYPE_CHECKING:
-    from onward.client.app import App
+from onward.statuses import RunStatus
 
 
 @dataclass(frozen=True)
@@ -64,21 +62,21 @@ class QueueView:
 class Overview:
     """`app.overview`. It goes by what workers have registered, so it needs none of their code."""
 
-    def __init__(self, app: "App") -> None:
-        self._app = app
+    def __init__(self, client: Client, policy: LivePolicy) -> None:
+        self._client, self._policy = client, policy
 
     def plans(self) -> dict[str, Plan]:
         """Every flow's graph, under the policy in force."""
-        policy = self._app._host.follow_policy()
-        return {name: policy.applied_to(plan) for name, plan in self._app.plans().items()}
+        policy = self._client.host.follow_policy()
+        return {name: policy.applied_to(plan) for name, plan in self._client.plans().items()}
 
     def flows(self, name: str | None = None) -> list[FlowView]:
         """Each flow, or one, with its effective policy and its rates."""
         plans = self.plans()
-        chosen = [plans[self._app.plan(name).name]] if name is not None else list(plans.values())
+        chosen = [plans[self._client.plan(name).name]] if name is not None else list(plans.values())
         counters, paused, stored, letters = self.stats(), self.paused(), self.stored_runs(), self.open_letters()
         settings: dict[str, list[Setting]] = {}
-        for setting in self._app.policy.show(name):
+        for setting in self._policy.show(name):
             settings.setdefault(setting.target.partition(".")[0], []).append(setting)
         views = []
         for plan in chosen:
@@ -100,7 +98,7 @@ class Overview:
 
     def queues(self) -> list[QueueView]:
         """Every queue that a flow uses, a worker serves or work waits in."""
-        ledger = self._app._host.ledger
+        ledger = self._client.host.ledger
         workers, lists, paused = self.workers(), queues.ready_lists(ledger), self.paused()
         names = {one.queue for one in lists}.union(
             *(plan.queues for plan in self.plans().values()), *(worker.queues for worker in workers)
@@ -115,7 +113,7 @@ class Overview:
                     name=name,
                     depth=sum(queues.depth(ledger, one) for one in own),
                     messages=queues.count_messages(ledger, name),
-                    age=max(fleet.server_time(ledger) - oldest, 0) / 1000 if oldest else 0.0,
+                    age=max(server.server_time(ledger) - oldest, 0) / 1000 if oldest else 0.0,
                     workers=[worker.name for worker in serving],
                     processes=sum(worker.processes for worker in serving),
                     paused=f"queue:{name}" in paused,
@@ -125,33 +123,33 @@ class Overview:
 
     def workers(self) -> list[WorkerInfo]:
         """The workers whose lease is running."""
-        return fleet.live_workers(self._app._host.ledger)
+        return server.live_workers(self._client.host.ledger)
 
     def memory(self) -> Memory:
         """How full Redis is, and when it will be full."""
-        return read_memory(self._app._host.ledger, fleet.server_info(self._app._host.ledger))
+        return read_memory(self._client.host.ledger, server.server_info(self._client.host.ledger))
 
     def has_evicted(self) -> bool:
         """Whether Redis has evicted keys, so that submits are refused."""
-        return evictions.has_evicted(self._app._host.ledger, fleet.server_info(self._app._host.ledger))
+        return evictions.has_evicted(self._client.host.ledger, server.server_info(self._client.host.ledger))
 
     def paused(self) -> list[str]:
         """What is paused, as "queue:NAME", "flow:NAME" and "step:FLOW.STEP"."""
-        return self._app.policy.paused()
+        return self._policy.paused()
 
     def stats(self) -> Stats:
         """The counters of attempts, ended runs and dead letters since the app first ran."""
-        return stats.read_stats(self._app._host.ledger)
+        return stats.read_stats(self._client.host.ledger)
 
     def stored_runs(self) -> dict[browsing.Index, int]:
         """How many runs are kept now, by flow and status."""
-        ledger = self._app._host.ledger
+        ledger = self._client.host.ledger
         return browsing.count_runs(ledger, browsing.flow_names(ledger), -math.inf, math.inf)
 
     def open_letters(self) -> Counter[str]:
         """How many dead letters are open, by flow."""
         counts: Counter[str] = Counter()
-        for group in self._app.dead_letters.groups():
+        for group in DeadLetters(self._client).groups():
             counts[group.newest.flow] += group.count
         return counts
 

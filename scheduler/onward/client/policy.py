@@ -12,7 +12,7 @@ from typing import Any, Literal
 from onward.client.operating import operator
 from onward.client.report import moment
 from onward.coordinator import overrides
-from onward.flows.errors import PolicyError
+from onward.errors import PolicyError
 from onward.flows.names import nearest
 from onward.flows.plan import Plan
 from onward.ledger import config

@@ -3,7 +3,7 @@
 import itertools
 import time
 
-from onward.flows.errors import UnavailableError
+from onward.errors import UnavailableError
 from onward.ledger import runs
 from onward.runtime.host import Host
 

@@ -13,19 +13,32 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from types import CodeType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from onward.celery_adapter import logs
 from onward.celery_adapter.process import Handover
 from onward.celery_adapter.reexec import Program
-from onward.flows.secrets import scrub
+from onward.client.client import Client
+from onward.client.schedules import Schedules
 from onward.runtime import interpreter
-
-if TYPE_CHECKING:
-    from onward.client.app import App
+from onward.values.secrets import scrub
 
 RETRY_SECONDS = 1
 _MAINS = ("__main__", "__mp_main__")  # the second is multiprocessing's name for a script that is imported again
+
+
+class Servable(Protocol):
+    """An `App`, as far as it is needed here."""
+
+    _client: Client
+    schedules: Schedules
+
+    @property
+    def celery(self) -> Any:
+        """Its Celery app."""
+
+    def load(self) -> None:
+        """Check its flows."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +56,7 @@ class Origin:
 _importing: tuple[int, Origin, Handover | None] | None = None  # with no handover, this is a trial
 
 
-def program_for(app: "App") -> Program:
+def program_for(app: Servable) -> Program:
     """What a new process runs to get this app. A script is run without its `if __name__ == "__main__":` part."""
     modules = {name: module for name, module in sys.modules.copy().items() if type(module) is ModuleType}
     holders = [(name, key) for name, module in modules.items() for key, value in vars(module).items() if value is app]
@@ -81,13 +94,13 @@ def main(file: int) -> None:
     take_over(next(filter(None, apps)))
 
 
-def take_over(app: "App") -> None:
+def take_over(app: Servable) -> None:
     """In the new process, serve the app and never return. A script with no guard gets here by `app.serve()`."""
     if _importing is None:
         return
     file, origin, handover = _importing
     with _reporting(file, handover):
-        app._host.catalog.import_modules()
+        app._client.host.catalog.import_modules()
         app.schedules.read_file()
         app.load()
         if handover is None:
@@ -98,8 +111,8 @@ def take_over(app: "App") -> None:
             os.pwrite(file, pickle.dumps(next(changed, None)), 0)
             interpreter.exit_in_order()
     logs.install(app.celery)
-    app._waiting.steps_may_wait = handover.assignment.identity.threads
-    handover.resume(app._host, app.celery)
+    app._client.waiting.steps_may_wait = handover.assignment.identity.threads
+    handover.resume(app._client.host, app.celery)
 
 
 @contextlib.contextmanager
@@ -127,11 +140,11 @@ def _run_script(script: str, package: str | None) -> None:
     exec(_compiled(script), vars(module))
 
 
-def _traits(app: "App", script: str | None) -> dict[str, object]:
+def _traits(app: Servable, script: str | None) -> dict[str, object]:
     """What a program may have changed between its imports and `app.serve()`."""
-    catalog, root = app._host.catalog, logging.getLogger()
+    catalog, root = app._client.host.catalog, logging.getLogger()
     traits: dict[str, object] = {
-        "the app's name or URL": (app.name, app._host.url),
+        "the app's name or URL": (app._client.name, app._client.host.url),
         "the flows": {name: graph.plan.digest for name, graph in catalog.graphs.items()},
         "the hooks": [len(hooks) for hooks in (catalog.on_start, catalog.on_stop, catalog.around, catalog.rules)],
         "logging": (root.level, len(root.handlers)),

@@ -1,24 +1,21 @@
 """What this process would announce as a worker."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from onward.client.client import Client
+from onward.client.policy import LivePolicy
 from onward.flows.names import MAX_SECONDS
-from onward.ledger import fleet
+from onward.ledger import server
 from onward.ledger.releases import Release, Retention, digest_of
 from onward.ledger.schedules import Spec
 from onward.runtime.releases import LETTER_JOB
 
-if TYPE_CHECKING:
-    from onward.client.app import App
 
-
-def checked_release(app: "App", schedules: Sequence[Spec] = ()) -> Release:
-    """Check the flows, the server and the policy file, and gather them into a release."""
-    app.load()
-    fleet.check_server(app._host.ledger)
-    settings, file = app._host.settings, app.policy.own_file()
-    flows = {name: graph.plan.digest for name, graph in app._host.catalog.graphs.items()}
+def checked_release(client: Client, policy: LivePolicy, schedules: Sequence[Spec] = ()) -> Release:
+    """Check the server and the policy file, and gather them with the flows into a release."""
+    server.check_server(client.host.ledger)
+    settings, file = client.host.settings, policy.own_file()
+    flows = {name: graph.plan.digest for name, graph in client.host.catalog.graphs.items()}
     keeps = (settings.keep_completed, settings.keep_other, settings.keep_keys)
     return Release(
         flows=flows,
@@ -27,5 +24,5 @@ def checked_release(app: "App", schedules: Sequence[Spec] = ()) -> Release:
         letter_job=flows.get(LETTER_JOB),
         policy_name=file.path.name if file else "",
         policy_digest=digest_of(file.layer) if file else "",
-        policy=app.policy.checked_file(file) if file else {},
+        policy=policy.checked_file(file) if file else {},
     )

@@ -11,18 +11,18 @@ from onward.coordinator import gate
 from onward.coordinator.admission import LATE
 from onward.coordinator.decision import implied_entry
 from onward.coordinator.state import Entry, Phase, Tally, Unit, earlier_input_field
+from onward.errors import DefinitionError, InputError, NoValueError
 from onward.flows.deploys import MisfitError, RunCodec, planned
-from onward.flows.errors import DefinitionError, InputError, NoValueError
-from onward.flows.json_text import parse, unpack
-from onward.flows.outcomes import Failure, Outcome
 from onward.flows.plan import StepPlan
-from onward.flows.secrets import mask
-from onward.flows.statuses import Kind, RunStatus, StepStatus
-from onward.ledger import fleet, runs
+from onward.ledger import runs, server
 from onward.ledger.workers import WorkerInfo
+from onward.outcomes import Failure, Outcome
 from onward.runtime.host import Host
 from onward.runtime.outcomes import item_outcomes
 from onward.runtime.situation import attempt_id
+from onward.statuses import Kind, RunStatus, StepStatus
+from onward.values.json_text import parse, unpack
+from onward.values.secrets import mask
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -280,7 +280,7 @@ class Report(Generic[T_co]):
 
     @cached_property
     def _workers(self) -> list[WorkerInfo]:
-        return fleet.live_workers(self._snapshot.ledger)
+        return server.live_workers(self._snapshot.ledger)
 
     def __repr__(self) -> str:
         return f"Report({self.flow} {self.run_id}, {self.status}, gaps={self.gaps}, blockers={self.blockers})"

@@ -1,19 +1,16 @@
 """A handle on one run."""
 
 from collections.abc import Generator, Mapping
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from onward.client import operating
+from onward.client.client import Client
 from onward.client.report import Report
 from onward.conflicts import CONFLICT_PREFIX, rule
-from onward.flows.errors import NOTHING
+from onward.errors import NOTHING
 from onward.flows.names import Duration
 from onward.ledger import runs
 from onward.runtime import decisions
-from onward.runtime.host import Host
-
-if TYPE_CHECKING:
-    from onward.client.app import App
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -21,16 +18,16 @@ T_co = TypeVar("T_co", covariant=True)
 class Run(Generic[T_co]):
     """A run that was accepted. `await run` waits for it, as `wait()` does."""
 
-    __slots__ = ("_app", "_position", "id")
+    __slots__ = ("_client", "_position", "id")
 
-    def __init__(self, app: "App", run_id: str, position: int = -1) -> None:
-        self._app = app
+    def __init__(self, client: Client, run_id: str, position: int = -1) -> None:
+        self._client = client
         self._position = position  # among the runs that this process has submitted
         self.id = run_id
 
     def report(self) -> Report[T_co]:
         """How the run stands now."""
-        host = self._app._host
+        host = self._client.host
         return Report(host, runs.read_run(host.ledger, self.id))
 
     def wait(self, timeout: Duration | None = None, settled: bool = False) -> Report[T_co]:
@@ -38,20 +35,20 @@ class Run(Generic[T_co]):
 
         Raises `TimeoutError` when `timeout` is up. The run goes on.
         """
-        waiting = self._app._waiting
+        waiting = self._client.waiting
         snapshot = waiting.ahead.take(self._position, self.id) or waiting.wait(self.id, timeout, settled)
-        return Report(self._app._host, snapshot)
+        return Report(self._client.host, snapshot)
 
     async def await_(self, timeout: Duration | None = None, settled: bool = False) -> Report[T_co]:
         """`wait` for async code."""
-        return Report(self._app._host, await self._app._waiting.await_(self.id, timeout, settled))
+        return Report(self._client.host, await self._client.waiting.await_(self.id, timeout, settled))
 
     def __await__(self) -> Generator[Any, None, Report[T_co]]:
         return self.await_().__await__()
 
     def cancel(self) -> bool:
         """Stop the run and undo its writes. False if it had ended, or was cancelled already."""
-        if decisions.cancel(self._current(), self.id):
+        if decisions.cancel(self._client.before_change(), self.id):
             return True
         self.report()  # tells a run that is unknown from one that has ended
         return False
@@ -69,23 +66,20 @@ class Run(Generic[T_co]):
         `from_step` also reruns that step, and `input` replaces the run's input. `resolve` says of each
         uncertain write whether it happened: its value, or `NOTHING`.
         """
-        operating.replay(self._current(), self.id, operating.ReplayWish(from_step, input, resolve or {}, by))
+        operating.replay(
+            self._client.before_change(), self.id, operating.ReplayWish(from_step, input, resolve or {}, by)
+        )
         return self
 
     def would_replay(self, *, from_step: str | None = None) -> list[str]:
         """The steps that `replay` would run again. Changes nothing."""
-        return operating.replay(self._current(), self.id, operating.ReplayWish(from_step, dry_run=True))
+        return operating.replay(self._client.before_change(), self.id, operating.ReplayWish(from_step, dry_run=True))
 
     def signal(self, name: str, value: object = None, *, by: str | None = None) -> bool:
         """Deliver a signal's value, or under "conflict:CLAIM" a ruling. False if one had counted already."""
         if name.startswith(CONFLICT_PREFIX):
-            return rule(self._current(), self.id, name, value, operating.operator(by))
-        return operating.signal(self._current(), self.id, name, value, by)
-
-    def _current(self) -> Host:
-        self._app._waiting.ahead.forget()
-        self._app._host.follow_policy()
-        return self._app._host
+            return rule(self._client.before_change(), self.id, name, value, operating.operator(by))
+        return operating.signal(self._client.before_change(), self.id, name, value, by)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Run) and other.id == self.id
@@ -95,3 +89,9 @@ class Run(Generic[T_co]):
 
     def __repr__(self) -> str:
         return f"Run({self.id!r})"
+
+
+def find_run(client: Client, run_id: str) -> Run[Any]:
+    """The handle of a run, whose values are read with the app's own types."""
+    client.host.catalog.import_modules()
+    return Run(client, run_id)

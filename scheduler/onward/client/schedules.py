@@ -7,21 +7,19 @@ import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
+from onward.client.client import Client
 from onward.client.declaring import Declarations
 from onward.client.operating import stored_input
 from onward.client.policy import DEFAULT_FILE
 from onward.client.report import moment
-from onward.client.run import Run
-from onward.flows.errors import DefinitionError, InputError, NotFoundError
+from onward.client.run import Run, find_run
+from onward.errors import DefinitionError, InputError, NotFoundError
 from onward.flows.names import checked_name, nearest
 from onward.flows.timetable import Timetable, declare
 from onward.ledger import schedules
 from onward.ledger.schedules import Spec, Stored
-
-if TYPE_CHECKING:
-    from onward.client.app import App
 
 logger = logging.getLogger("onward")
 
@@ -70,10 +68,10 @@ class ScheduleKind(Protocol):
 class Schedules:
     """An app's schedules: `app.schedules`. Listing, pausing and triggering need none of the workers' code."""
 
-    def __init__(self, app: "App", kinds: Mapping[str, ScheduleKind]) -> None:
-        self._app, self._host, self._kinds = app, app._host, kinds
+    def __init__(self, client: Client, kinds: Mapping[str, ScheduleKind]) -> None:
+        self._client, self._host, self._kinds = client, client.host, kinds
         self._declared: dict[str, Timetable] = {}
-        self._declarations = Declarations(app._host)
+        self._declarations = Declarations(client.host)
 
     def list(self) -> builtins.list[Schedule]:
         """The schedules in force, by name."""
@@ -102,7 +100,7 @@ class Schedules:
         run_id = name.isprintable() and schedules.trigger(self._host.ledger, name)
         if not run_id:
             raise self._unknown(name)
-        return self._app.run(run_id)
+        return find_run(self._client, run_id)
 
     def declare(self, timetable: Timetable) -> None:
         """Take a declaration from `app.schedule`, unless no worker can see it."""
@@ -112,7 +110,7 @@ class Schedules:
     def add(self, timetable: Timetable) -> None:
         """Take a declaration from the code or the file."""
         if self._declared.setdefault(timetable.name, timetable) is not timetable:
-            raise DefinitionError(f"app {self._app.name!r} has two schedules named {timetable.name!r}; rename one")
+            raise DefinitionError(f"app {self._client.name!r} has two schedules named {timetable.name!r}; rename one")
         if kind := self._kinds.get(timetable.kind):
             kind.add(timetable)
 
@@ -124,7 +122,7 @@ class Schedules:
         try:
             document = tomllib.loads(path.read_text("utf-8-sig"))
             if isinstance(document.get("app"), str) and not self._is_this_app(owner := document.pop("app")):
-                logger.warning("%s is for the app %r, so %r passes it over", path, owner, self._app.name)
+                logger.warning("%s is for the app %r, so %r passes it over", path, owner, self._client.name)
                 return
             for name, table in document.items():
                 if not isinstance(table, dict):
@@ -152,21 +150,21 @@ class Schedules:
 
     def _is_this_app(self, name: str) -> bool:
         """A slip in the name is refused, since passing the file over would remove its schedules."""
-        own = self._app.name
+        own = self._client.name
         if checked_name(name, "an app") != own and unicodedata.normalize("NFKC", name).casefold() == own.casefold():
             raise DefinitionError(f"app is {name!r}, and this app is spelled {own!r}")
         return name == own
 
     def _spec(self, timetable: Timetable) -> Spec:
-        app, graphs = self._app, self._host.catalog.graphs
+        client, graphs = self._client, self._host.catalog.graphs
         flow, value, kind = timetable.target, timetable.input, self._kinds.get(timetable.kind)
         try:
             if (name := flow.partition(".")[0] if kind else flow) not in graphs:
-                raise NotFoundError(f"app {app.name!r} has no flow or job {name!r}{nearest(name, graphs)}")
+                raise NotFoundError(f"app {client.name!r} has no flow or job {name!r}{nearest(name, graphs)}")
             if kind:
                 flow, value = kind.tick(timetable)
             plan = graphs[flow].plan
-            data = stored_input(app._host, plan, value)
+            data = stored_input(client.host, plan, value)
         except (InputError, NotFoundError) as error:
             raise DefinitionError(f"schedule {timetable.name!r}: {error}") from None
         return Spec(
@@ -186,7 +184,7 @@ class Schedules:
 
     def _unknown(self, name: str) -> NotFoundError:
         hint = nearest(name, (one.name for one in self.list())) or "; a worker registers its schedules as it starts"
-        return NotFoundError(f"app {self._app.name!r} has no schedule {name!r}{hint}")
+        return NotFoundError(f"app {self._client.name!r} has no schedule {name!r}{hint}")
 
 
 def _describe(stored: Stored) -> Schedule:

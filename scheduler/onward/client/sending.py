@@ -1,23 +1,21 @@
-"""Submitting: the `Submitter` that an app gives its flows."""
+"""Storing the runs that flows and jobs submit."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from onward.client.client import Client
 from onward.client.run import Run
 from onward.client.spool import Spool
-from onward.flows.errors import InputError, KeyConflictError, NotFoundError, OnwardError
-from onward.flows.faults import equal
-from onward.flows.json_text import parse
+from onward.errors import InputError, KeyConflictError, NotFoundError, OnwardError
 from onward.flows.plan import Plan
-from onward.flows.submitting import NO_OPTIONS, Options
-from onward.flows.values import canonical_digest
-from onward.ledger import fleet, runs
+from onward.flows.submit_options import NO_OPTIONS, Options
+from onward.ledger import runs, server
 from onward.ledger.submission import Submission, run_for_key, store_plainly
-
-if TYPE_CHECKING:
-    from onward.client.app import App
+from onward.values.codec import canonical_digest
+from onward.values.faults import equal
+from onward.values.json_text import parse
 
 RUNS_A_CALL = 500
 BYTES_A_CALL = 4 << 20
@@ -26,21 +24,19 @@ BYTES_A_CALL = 4 << 20
 class Sender:
     """Stores runs, and gives their handles."""
 
-    def __init__(self, app: "App") -> None:
-        self._app, self._host = app, app._host
+    def __init__(self, client: Client) -> None:
+        self._client, self._host = client, client.host
+        self.catalog = client.host.catalog
         self._server_checked = False
         self.trace: Callable[[], Mapping[str, str]] | None = None
         """Gives the headers that tie a run to the request that submits it."""
-
-    def load(self) -> None:
-        self._host.catalog.sound_plans()
 
     def _submission(self, plan: Plan, inputs: Sequence[tuple[bytes, str | None]], options: Options) -> Submission:
         return Submission(self._host.ledger, plan, inputs, options, self.trace() if self.trace else None)
 
     def _store(self, submission: Submission) -> list[str]:
         if not self._server_checked:
-            fleet.check_server(self._host.ledger)
+            server.check_server(self._host.ledger)
             self._server_checked = True
         try:
             return submission.send()
@@ -63,27 +59,30 @@ class Sender:
             return None
 
     def send(self, plan: Plan, data: bytes, options: Options) -> Run[Any]:
+        """Store one run."""
         ledger = self._host.ledger
         if options is NO_OPTIONS and self._server_checked and not self.trace and ledger.replicas.are_absent():
             return self._handle(store_plainly(ledger, plan, data))
         return self._handle(self._store(self._submission(plan, ((data, options.key),), options))[0])
 
     def _handle(self, run_id: str) -> Run[Any]:
-        return Run(self._app, run_id, self._app._waiting.ahead.note(run_id))
+        return Run(self._client, run_id, self._client.waiting.ahead.note(run_id))
 
     async def asend(self, plan: Plan, data: bytes, options: Options) -> Run[Any]:
+        """Store one run without blocking the event loop."""
         submission = self._submission(plan, ((data, options.key),), options)
         if self._server_checked:
-            ledger, waiting = self._host.ledger, self._app._waiting
+            ledger, waiting = self._host.ledger, self._client.waiting
             if ledger.replicas.are_absent():
                 replies = await waiting.batchers.call(ledger.link, submission.commands)
             else:
                 replies = await waiting.confirming.call(ledger.link, submission.commands, ledger.replicas)
             if replies[0] == []:
-                return Run(self._app, submission.accept(replies)[0])
-        return Run(self._app, (await asyncio.to_thread(self._store, submission))[0])
+                return Run(self._client, submission.accept(replies)[0])
+        return Run(self._client, (await asyncio.to_thread(self._store, submission))[0])
 
     def send_many(self, plan: Plan, inputs: Iterable[tuple[bytes, str | None]], options: Options) -> list[Run[Any]]:
+        """Store a run for each input and key, once all of them have come."""
         with closing(Spool()) as spool:
             spool.fill(inputs)
             return self._send_spooled(plan, spool, options)

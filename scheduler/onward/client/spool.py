@@ -4,7 +4,7 @@ import tempfile
 from array import array
 from collections.abc import Iterable
 
-from onward.flows.errors import ConfigError
+from onward.errors import ConfigError
 
 BYTES_IN_MEMORY = 16 << 20
 

@@ -10,9 +10,9 @@ from typing import Any
 from onward.client.dead_letters import DeadLetter
 from onward.client.report import AttemptRecord
 from onward.conflicts import Conflict
-from onward.flows.outcomes import Failure
 from onward.flows.plan import EdgePlan
-from onward.flows.statuses import RunStatus, StepStatus
+from onward.outcomes import Failure
+from onward.statuses import RunStatus, StepStatus
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from typing import Any
 
 from onward.client.batching import Batchers
 from onward.client.read_ahead import ReadAhead
+from onward.errors import OnwardError, UnavailableError
 from onward.flows.context import current
-from onward.flows.errors import OnwardError, UnavailableError
 from onward.flows.names import Duration, seconds
 from onward.ledger import runs
 from onward.ledger.link import Command

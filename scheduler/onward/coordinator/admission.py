@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from onward.coordinator.ladder import Spot, conclude
 from onward.coordinator.state import DEFAULT, Head, Move, Phase, Unit
-from onward.flows.outcomes import Failure
 from onward.flows.plan import EdgePlan, Mode, Plan, StepPlan
-from onward.flows.statuses import Kind, StepStatus
+from onward.outcomes import Failure
+from onward.statuses import Kind, StepStatus
 
 LATE = Failure(Kind.TIMEOUT, "DeadlinePassed", "no answer before the deadline")
 

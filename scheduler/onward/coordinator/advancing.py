@@ -14,7 +14,7 @@ from onward.coordinator.maps import is_lost, review_map, stop_streaming
 from onward.coordinator.state import Move, Phase, Unit
 from onward.coordinator.undoing import start_undos
 from onward.flows.plan import RUN, StepPlan
-from onward.flows.statuses import StepStatus
+from onward.statuses import StepStatus
 
 PROPOSAL_RETRY_MS = 1000
 

@@ -21,9 +21,9 @@ from onward.coordinator.known_errors.sendings import shows_only_sending
 from onward.coordinator.known_errors.signs import Effect, Sign
 from onward.coordinator.known_errors.waits import retry_after_of
 from onward.coordinator.records import attribute, message_of, name_of, traceback_of
-from onward.flows.errors import StepCancelled, StepError, StepTimeout
-from onward.flows.outcomes import Failure
-from onward.flows.statuses import RETRYABLE, Kind
+from onward.errors import StepCancelled, StepError, StepTimeout
+from onward.outcomes import Failure
+from onward.statuses import RETRYABLE, Kind
 
 Matcher: TypeAlias = type[BaseException] | Callable[[BaseException], bool]
 """An exception type or a predicate, as `Retry` takes them."""

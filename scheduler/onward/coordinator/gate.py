@@ -2,7 +2,7 @@
 
 from onward.coordinator.state import Phase, RunState
 from onward.flows.plan import Plan, StepPlan
-from onward.flows.statuses import RunStatus, StepStatus
+from onward.statuses import RunStatus, StepStatus
 
 _MISSING = frozenset(
     {

@@ -10,9 +10,9 @@ from onward.coordinator.ladder import logged
 from onward.coordinator.maps import is_lost, sum_up
 from onward.coordinator.repairs import waits_for_repair
 from onward.coordinator.state import Move, Phase, Unit, must_finish
-from onward.flows.outcomes import Failure
 from onward.flows.plan import RUN, StepPlan
-from onward.flows.statuses import Kind, StepStatus
+from onward.outcomes import Failure
+from onward.statuses import Kind, StepStatus
 
 OUT_OF_TIME = Failure(Kind.TIMEOUT, "RunTimedOut", "the run's time ran out")
 CANCELLED = Failure(Kind.FINAL, "Cancelled", "the run was cancelled")

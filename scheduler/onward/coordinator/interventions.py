@@ -12,11 +12,11 @@ from onward.coordinator.letters import topic, withdraw_letter
 from onward.coordinator.resetting import reset, with_downstream
 from onward.coordinator.standing import kept_in_replay, moved_past, stands
 from onward.coordinator.state import Letter, Move, Phase, Unit, earlier_input_field
-from onward.flows.errors import NotFoundError, ReplayError
-from onward.flows.json_text import canonical_digest
+from onward.errors import NotFoundError, ReplayError
 from onward.flows.names import nearest
 from onward.flows.plan import COMPENSATE, RECONCILE, RUN, UNDO, Mode, Plan, StepPlan
-from onward.flows.statuses import RunStatus, StepStatus
+from onward.statuses import RunStatus, StepStatus
+from onward.values.json_text import canonical_digest
 
 ON_EARLIER_INPUT = "it was written for an earlier input, and is not repeated"
 

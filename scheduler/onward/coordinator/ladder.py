@@ -6,10 +6,10 @@ from dataclasses import replace as amended
 from msgspec.structs import replace
 
 from onward.coordinator.state import DEFAULT, PARTIAL, Entry, Move, Phase, Unit
-from onward.flows.outcomes import Failure
 from onward.flows.plan import COMPENSATE, RECONCILE, RUN, UNDO, StepPlan, is_forward
 from onward.flows.resuming import Wait
-from onward.flows.statuses import RETRYABLE, Kind, StepStatus
+from onward.outcomes import Failure
+from onward.statuses import RETRYABLE, Kind, StepStatus
 
 MAX_CRASHES = 3
 

@@ -13,9 +13,9 @@ from onward.coordinator import gate, ladder
 from onward.coordinator.decision import Decision
 from onward.coordinator.letters import LATE, add_letter, topic, withdraw_letter
 from onward.coordinator.state import Entry, LateWrite, Move, Phase, Unit
-from onward.flows.outcomes import Failure
 from onward.flows.plan import UNDO, StepPlan, is_forward
-from onward.flows.statuses import Kind, StepStatus
+from onward.outcomes import Failure
+from onward.statuses import Kind, StepStatus
 
 WORDS = "its result came late"
 PREVIEW = 300

@@ -6,9 +6,9 @@ from onward.coordinator import gate
 from onward.coordinator.decision import Decision
 from onward.coordinator.halting import OUT_OF_TIME
 from onward.coordinator.state import Letter
-from onward.flows.outcomes import Failure
 from onward.flows.plan import COMPENSATE, UNDO, StepPlan
-from onward.flows.statuses import Kind
+from onward.outcomes import Failure
+from onward.statuses import Kind
 
 LATE = "late"
 _Debt = tuple[str, str, Failure, int]  # step, reason, error and number of items

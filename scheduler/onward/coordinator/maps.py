@@ -6,9 +6,9 @@ from onward.coordinator.decision import Decision
 from onward.coordinator.ladder import Spot, conclude
 from onward.coordinator.resetting import afresh
 from onward.coordinator.state import PARTIAL, Move, Phase, Tally, Unit
-from onward.flows.outcomes import Failure
 from onward.flows.plan import UNDO, StepPlan
-from onward.flows.statuses import Kind, StepStatus
+from onward.outcomes import Failure
+from onward.statuses import Kind, StepStatus
 
 LOOK_AGAIN_MS = 200
 

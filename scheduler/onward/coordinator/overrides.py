@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
-from onward.flows.errors import DefinitionError, PolicyError
+from onward.errors import DefinitionError, PolicyError
 from onward.flows.names import checked_name, nearest, seconds, switch, whole
 from onward.flows.options import check_setting
 from onward.flows.plan import RUN, HandlerPlan, Plan, StepPlan, with_final_actions

@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from onward.flows.faults import describe
-from onward.flows.secrets import scrub
+from onward.values.faults import describe
+from onward.values.secrets import scrub
 
 MAX_MESSAGE_BYTES = 2048
 MAX_TRACEBACK_BYTES = 8192

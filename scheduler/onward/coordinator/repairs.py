@@ -8,7 +8,7 @@ from onward.coordinator.resetting import reset, with_downstream
 from onward.coordinator.standing import kept_after_repair
 from onward.coordinator.state import Phase, Unit
 from onward.flows.plan import StepPlan
-from onward.flows.statuses import StepStatus
+from onward.statuses import StepStatus
 
 
 def provisional(decision: Decision) -> set[str]:

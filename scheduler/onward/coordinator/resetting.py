@@ -6,7 +6,7 @@ from onward.coordinator.admission import versions
 from onward.coordinator.decision import Decision, keeping_history
 from onward.coordinator.state import STALE, Move, Unit
 from onward.flows.plan import RECONCILE, RUN, Plan, StepPlan
-from onward.flows.statuses import StepStatus
+from onward.statuses import StepStatus
 
 
 def afresh(step: StepPlan, unit: Unit, *, is_item: bool = False, keep_value: bool = False) -> Move:

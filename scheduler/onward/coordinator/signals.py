@@ -8,9 +8,9 @@ from onward.coordinator.decision import Decision
 from onward.coordinator.ladder import Spot, descend
 from onward.coordinator.resetting import reset
 from onward.coordinator.state import Phase, Unit
-from onward.flows.outcomes import Failure
 from onward.flows.plan import RUN, StepPlan
-from onward.flows.statuses import Kind, StepStatus
+from onward.outcomes import Failure
+from onward.statuses import Kind, StepStatus
 
 
 def await_signal(decision: Decision, step: StepPlan) -> None:

@@ -2,7 +2,7 @@
 
 from onward.coordinator.state import DEFAULT, RunState, Tally, Unit
 from onward.flows.plan import RUN, UNDO, Plan, StepPlan
-from onward.flows.statuses import StepStatus
+from onward.statuses import StepStatus
 
 
 def stands(step: StepPlan, unit: Unit, tally: Tally) -> bool:

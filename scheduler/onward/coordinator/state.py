@@ -9,9 +9,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from onward.flows.outcomes import Failure
 from onward.flows.plan import COMPENSATE, RUN, UNDO
-from onward.flows.statuses import ANSWERED, RunStatus, StepStatus
+from onward.outcomes import Failure
+from onward.statuses import ANSWERED, RunStatus, StepStatus
 
 UNFINISHED = frozenset({StepStatus.PENDING, StepStatus.RUNNING, StepStatus.FAILED_RETRYABLE})
 _REDONE = frozenset(

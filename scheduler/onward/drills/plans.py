@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from onward.flows.errors import InputError
+from onward.errors import InputError
 from onward.flows.names import nearest
 from onward.flows.plan import RUN, EdgePlan, Mode, Plan, StepPlan, is_forward, with_final_actions
 

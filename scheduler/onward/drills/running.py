@@ -2,29 +2,26 @@
 
 import contextlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from onward.client.inner import host_of
+from onward.client.client import Client
 from onward.client.operating import stored_input
 from onward.client.report import Report, moment, plan_of, snapshot_of
+from onward.client.run import find_run
 from onward.coordinator import interventions, ladder
 from onward.coordinator.decision import Decision
 from onward.drills.plans import drill_plan, why_not_drilled
 from onward.drills.results import DrillResult, Pending, add_pending, read_pending, read_results, record
-from onward.flows.errors import InputError, NotFoundError
+from onward.errors import InputError, NotFoundError
 from onward.flows.names import Duration, nearest, seconds
 from onward.flows.plan import RUN, Plan, StepPlan
-from onward.flows.schemas import encode_by_schema
-from onward.flows.statuses import StepStatus
-from onward.flows.submitting import NO_OPTIONS
-from onward.ledger import fleet
+from onward.flows.submit_options import NO_OPTIONS
+from onward.ledger import server
 from onward.ledger.submission import Submission
 from onward.runtime import decisions
-
-if TYPE_CHECKING:
-    from onward.client.app import App
+from onward.statuses import StepStatus
+from onward.values.schemas import encode_by_schema
 
 DEFAULT_TIMEOUT = 120.0
 
@@ -37,8 +34,8 @@ class Drills:
     and child flow before the target needs one.
     """
 
-    def __init__(self, app: "App") -> None:
-        self._app, self._host = app, host_of(app)
+    def __init__(self, client: Client) -> None:
+        self._client, self._host = client, client.host
 
     def run(
         self,
@@ -78,7 +75,7 @@ class Drills:
         ledger, results = self._host.ledger, []
         for pending in read_pending(ledger):
             try:
-                report = self._app.run(pending.drill.run_id).report()
+                report = find_run(self._client, pending.drill.run_id).report()
             except NotFoundError:
                 results.append(self._record(pending.drill, "its run was deleted before anybody read it"))
                 continue
@@ -91,7 +88,7 @@ class Drills:
         results = read_results(self._host.ledger)
         existing = {
             f"{plan.name}.{step.name}.{step.handlers[role].name}"
-            for plan in (self._app.plans().values() if results else ())
+            for plan in (self._client.plans().values() if results else ())
             for step in plan.steps
             for role in step.fallbacks
         }
@@ -106,12 +103,12 @@ class Drills:
     ) -> tuple[list[Plan], bytes, dict[str, bytes]]:
         plan, step = self._locate(target)
         plans = [drill_plan(plan, step, role, given) for role in step.fallbacks]
-        data = stored_input(host_of(self._app), plan, input)
+        data = stored_input(self._client.host, plan, input)
         return plans, data, {name: self._encode(plan, name, value) for name, value in given.items()}
 
     def _locate(self, target: str) -> tuple[Plan, StepPlan]:
         flow, _, name = target.partition(".")
-        plan = self._app.plan(flow)
+        plan = self._client.plan(flow)
         step = plan.steps[0] if plan.parameters is not None and not name else plan.by_name.get(name)
         if step is None:
             known = [one.name for one in plan.steps if not why_not_drilled(one)] or plan.by_name
@@ -128,7 +125,7 @@ class Drills:
     def _launch(self, plan: Plan, data: bytes, values: Mapping[str, bytes], timeout: float) -> DrillResult:
         ledger, step = self._host.ledger, plan.by_name[plan.result]
         drill = DrillResult(
-            plan.name, step.name, step.handlers[step.fallbacks[0]].name, moment(fleet.server_time(ledger))
+            plan.name, step.name, step.handlers[step.fallbacks[0]].name, moment(server.server_time(ledger))
         )
         if obstacle := self._obstacle(plan, values):
             return self._record(drill, obstacle)
@@ -153,11 +150,11 @@ class Drills:
         step = plan.by_name[plan.result]
         needed = [step.handlers[step.fallbacks[0]].queue]
         needed += [one.handlers[RUN].queue for one in plan.steps if one.name not in given and not one.is_signal]
-        served = {queue for worker in fleet.live_workers(self._host.ledger) for queue in worker.queues}
+        served = {queue for worker in server.live_workers(self._host.ledger) for queue in worker.queues}
         return next((f"no worker serves the queue {queue}" for queue in needed if queue not in served), "")
 
     def _await(self, pending: Pending) -> DrillResult:
-        run = self._app.run(pending.drill.run_id)
+        run = find_run(self._client, pending.drill.run_id)
         with contextlib.suppress(TimeoutError):
             run.wait(max(0, _time_left(pending, run.report())))
         return self._judge(pending, run.report())

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
-from onward.flows.compiling import refuse
+from onward.errors import DefinitionError
+from onward.flows.compiling import compile_plan, refuse
 from onward.flows.context import Context
-from onward.flows.errors import DefinitionError
-from onward.flows.flow import Graph
+from onward.flows.graph import Graph
 from onward.flows.names import checked_name
 from onward.flows.plan import LimitPlan, Plan
-from onward.flows.statuses import Kind
+from onward.statuses import Kind
 
 
 def _is_the_script(module: str) -> bool:
@@ -41,6 +41,10 @@ class Catalog:
             raise DefinitionError(
                 f"app {self.name!r} has two flows or jobs named {graph.name!r}; rename one, or pass name="
             )
+
+    def compile(self, graph: Graph) -> Plan:
+        """Check one graph, and turn it into data."""
+        return compile_plan(graph)
 
     def import_modules(self) -> None:
         """Import the modules that add to the app."""

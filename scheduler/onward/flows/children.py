@@ -6,15 +6,13 @@ import inspect
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, Protocol, cast
 
-from onward.flows.errors import FinalError, GapError
-from onward.flows.outcomes import Outcome
+from onward.errors import FinalError, GapError
+from onward.flows.graph import Graph
 from onward.flows.resuming import Resumable, Wait, resumable
-from onward.flows.statuses import Kind, RunStatus
-
-if TYPE_CHECKING:
-    from onward.flows.flow import Graph
+from onward.outcomes import Outcome
+from onward.statuses import Kind, RunStatus
 
 MAX_NESTING = 16
 WAITS_FOR_CHILDREN = "waits for its child runs"
@@ -54,14 +52,14 @@ class Started(NamedTuple):
 class ChildRuns(Protocol):
     """How a step starts and reads its child runs."""
 
-    def start(self, name: str, graph: "Graph", data: bytes, *, replays: int | None = None) -> Started:
+    def start(self, name: str, graph: Graph, data: bytes, *, replays: int | None = None) -> Started:
         """Start the child that has this name within the step.
 
         One that exists is replayed if it was cancelled or had another input, or if its count of `replays`
         is still the one given. So asking twice, or after a person did, replays it once.
         """
 
-    def read(self, name: str, graph: "Graph") -> Child:
+    def read(self, name: str, graph: Graph) -> Child:
         """Read a child that has settled."""
 
     def inherit(self, child: Child) -> None:
@@ -83,7 +81,7 @@ def child_runs() -> ChildRuns:
     return cast(_Parent, resumable()).child_runs
 
 
-def child_handler(build_input: Callable[..., Any], graph: "Graph") -> Callable[..., Any]:
+def child_handler(build_input: Callable[..., Any], graph: Graph) -> Callable[..., Any]:
     """A handler that runs `graph` on what `build_input` returns, and has that run's value as its own."""
 
     def start(value: object) -> Wait:

@@ -3,16 +3,14 @@
 import graphlib
 import typing
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakKeyDictionary
 
+from onward.errors import NOTHING, DefinitionError, InputError, Nothing
 from onward.flows.children import MAX_NESTING, undo_children
-from onward.flows.compatibility import cannot_match, item_type
 from onward.flows.deploys import SHAPES
-from onward.flows.errors import NOTHING, DefinitionError, InputError, Nothing
-from onward.flows.handlers import Edge, Handler
+from onward.flows.graph import Edge, Graph, Handler, Node
 from onward.flows.options import check_step
-from onward.flows.outcomes import Outcome
 from onward.flows.plan import (
     COMPENSATE,
     RECONCILE,
@@ -26,21 +24,19 @@ from onward.flows.plan import (
     required_sources,
     with_final_actions,
 )
-from onward.flows.steps import Node
 from onward.flows.timing import check_order
-
-if TYPE_CHECKING:
-    from onward.flows.flow import Graph
+from onward.outcomes import Outcome
+from onward.values.compatibility import cannot_match, item_type
 
 _refused: "WeakKeyDictionary[Graph, str]" = WeakKeyDictionary()
 
 
-def refuse(graph: "Graph", reason: str) -> None:
+def refuse(graph: Graph, reason: str) -> None:
     """Have a graph fail to compile, for a fault that shows only beside the app's other flows."""
     graph.compiled, _refused[graph] = None, reason
 
 
-def compile_plan(graph: "Graph") -> Plan:
+def compile_plan(graph: Graph) -> Plan:
     """Raise `DefinitionError`, with the step's name and the fix, for a graph that cannot work."""
     if graph in _refused:
         raise DefinitionError(_refused[graph])
@@ -94,7 +90,7 @@ def _edges(node: Node) -> Iterator[tuple[Handler, str, Edge]]:
             yield handler, name, edge
 
 
-def _in_dependency_order(graph: "Graph") -> list[Node]:
+def _in_dependency_order(graph: Graph) -> list[Node]:
     sources = {
         node.name: [source.name for _, _, edge in _edges(node) for source in edge.sources]
         for node in graph.nodes.values()
@@ -111,14 +107,14 @@ def _in_dependency_order(graph: "Graph") -> list[Node]:
         ) from None
 
 
-def _check_nesting(graph: "Graph", above: list[str]) -> None:
+def _check_nesting(graph: Graph, above: list[str]) -> None:
     path = [*above, graph.name]
     if graph.name in above or len(path) > MAX_NESTING:
         raise DefinitionError(
             f"child flows nest as {' -> '.join(path)}; they may not recur or go deeper than {MAX_NESTING}"
         )
     for child in {child for node in graph.nodes.values() for child in node.children}:
-        if child.submitter is not graph.submitter:
+        if child.catalog is not graph.catalog:
             raise DefinitionError(f"{graph.name} runs {child.name} of another app; declare both on one app")
         _check_nesting(child, path)
 
@@ -202,7 +198,7 @@ def _check_type(label: str, verb: str, offered: Any, wanted: Any, whose: str = "
 
 def _spelled(annotation: Any) -> str:
     plain = isinstance(annotation, type)
-    return annotation.__name__ if plain else str(annotation).replace("onward.flows.outcomes.", "")
+    return annotation.__name__ if plain else str(annotation).replace("onward.outcomes.", "")
 
 
 def _check_writes(plan: Plan) -> None:
@@ -215,7 +211,7 @@ def _check_writes(plan: Plan) -> None:
             )
 
 
-def _schemas(graph: "Graph") -> dict[str, dict[str, Any]]:
+def _schemas(graph: Graph) -> dict[str, dict[str, Any]]:
     """Schemas let a process without the code check what comes from outside, and mask secrets."""
     kept = {
         node.name: node.codec.schema()

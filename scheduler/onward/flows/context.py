@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Protocol, cast
 
-from onward.flows.errors import OnwardError
-from onward.flows.outcomes import Failure
-from onward.flows.statuses import StepStatus
+from onward.errors import OnwardError
+from onward.outcomes import Failure
+from onward.statuses import StepStatus
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,16 +8,16 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from onward.flows.arguments import Arguments
-from onward.flows.compatibility import cannot_match, item_type
-from onward.flows.errors import DefinitionError, InputError
-from onward.flows.faults import Fault
-from onward.flows.json_text import ENVELOPE, pack, parse, unpack
-from onward.flows.notes import without_unset
+from onward.errors import DefinitionError, InputError
 from onward.flows.plan import Plan
-from onward.flows.secrets import Schema, alternatives, field_schemas, item_schemas
-from onward.flows.type_names import annotation_named, parameter_types, type_name
-from onward.flows.values import Codec
+from onward.values.arguments import Arguments
+from onward.values.codec import Codec
+from onward.values.compatibility import cannot_match, item_type
+from onward.values.faults import Fault
+from onward.values.json_text import ENVELOPE, pack, parse, unpack
+from onward.values.notes import without_unset
+from onward.values.secrets import Schema, alternatives, field_schemas, item_schemas
+from onward.values.type_names import annotation_named, parameter_types, type_name
 
 SHAPES = "[shapes]"
 """Where `Plan.schemas` has the shape of each step's type."""

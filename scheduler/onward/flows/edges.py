@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar, overload
 
-from onward.flows.errors import DefinitionError
-from onward.flows.handlers import Edge
+from onward.errors import DefinitionError
+from onward.flows.graph import Edge, Node
 from onward.flows.names import switch
-from onward.flows.outcomes import Outcome
 from onward.flows.plan import Mode
-from onward.flows.steps import Many, Node, Single
+from onward.flows.steps import Many, Single
+from onward.outcomes import Outcome
 
 T = TypeVar("T")
 U = TypeVar("U")

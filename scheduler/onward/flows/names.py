@@ -4,11 +4,11 @@ import difflib
 import inspect
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import TypeAlias
 
-from onward.flows.errors import DefinitionError
+from onward.errors import DefinitionError
 
 Duration: TypeAlias = float | timedelta
 
@@ -72,3 +72,15 @@ def nearest(word: str, known: Iterable[str]) -> str:
     """The end of an error message: the known word most like `word`."""
     closest = difflib.get_close_matches(word, list(known), n=1, cutoff=0)
     return f"; the nearest is {closest[0]!r}" if closest else ""
+
+
+def check_options(options: Mapping[str, object], allowed: type, label: str) -> None:
+    """Refuse an option that the decorator does not have."""
+    for option in options.keys() - allowed.__annotations__.keys():
+        raise DefinitionError(f"{label}: there is no option {option!r}{nearest(option, allowed.__annotations__)}")
+
+
+def check_called(misuse: tuple[object, ...], decorator: str) -> None:
+    """Refuse a decorator that was given its function, or an option, by position."""
+    if misuse:
+        raise DefinitionError(f"write @{decorator}() with its parentheses, and its options by name")

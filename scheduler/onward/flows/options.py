@@ -2,15 +2,12 @@
 
 import logging
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
-from onward.flows.errors import DefinitionError
+from onward.errors import DefinitionError
+from onward.flows.graph import Node
 from onward.flows.names import checked_name, whole
 from onward.flows.plan import RECONCILE, RUN, StepPlan
 from onward.flows.timing import NO_LIMIT
-
-if TYPE_CHECKING:
-    from onward.flows.steps import Node
 
 _CHILD_TIME = (
     "would bound only the function that gives the child's input; give the child its own timeout, "
@@ -40,7 +37,7 @@ def check_setting(step: StepPlan, option: str, value: object, label: str) -> Non
             raise DefinitionError(f"{label}: {option} {reasons[option]}")
 
 
-def check_step(node: "Node", step: StepPlan) -> None:
+def check_step(node: Node, step: StepPlan) -> None:
     """Refuse what a step declares to no effect."""
     primary = step.handlers[RUN]
     declared = {

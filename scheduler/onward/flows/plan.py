@@ -10,7 +10,6 @@ import msgspec
 from msgspec import Struct
 
 MAX_STEPS = 10_000
-MAX_ITEMS = 1_000_000
 
 # A role is one of a step's handlers. Fallbacks are "fallback:0", "fallback:1" and so on.
 RUN, FALLBACK, COMPENSATE, RECONCILE, UNDO = "run", "fallback", "compensate", "reconcile", "undo"

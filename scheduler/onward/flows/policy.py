@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, TypedDict
 
-from onward.flows.errors import NOTHING, DefinitionError, Nothing
+from onward.errors import NOTHING, DefinitionError, Nothing
 from onward.flows.names import Duration, check_function, checked_name, seconds, whole
 
 Matcher: TypeAlias = type[BaseException] | Callable[[Any], bool]

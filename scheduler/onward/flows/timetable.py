@@ -8,9 +8,9 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
-from onward.flows.errors import DefinitionError, InputError
+from onward.errors import DefinitionError, InputError
 from onward.flows.names import Duration, checked_name, nearest, seconds
-from onward.flows.submitting import Options, Priority, Submittable, graph_of
+from onward.flows.submit_options import Options, Priority, Runnable, graph_of
 
 SHORTEST_INTERVAL = 0.1
 _CRON_FORM = "give minute, hour, day of month, month and day of week, as in '30 6 * * MON-FRI'"
@@ -20,7 +20,7 @@ _CHOICES = {"overlap": ("skip", "allow"), "missed": ("once", "skip")}
 class ScheduleOptions(TypedDict, total=False):
     """The options of a schedule, in code and in the schedules file."""
 
-    run: Submittable[..., Any] | str
+    run: Runnable | str
     drill: str
     input: object
     given: Mapping[str, object]
@@ -70,7 +70,7 @@ def declare(name: str, options: Mapping[str, Any], source: str) -> Timetable:
 
 def _target(options: Mapping[str, Any]) -> str:
     target = options.get("run", options.get("drill"))
-    if "run" in options and isinstance(target, Submittable):
+    if "run" in options and isinstance(target, Runnable):
         target = graph_of(target, "run").name
     if ("run" in options) == ("drill" in options) or not isinstance(target, str):
         raise DefinitionError("give either run, a flow or a job, or drill, as in drill='answer.stock'")

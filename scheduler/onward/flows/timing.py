@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import TypeVar
 
-from onward.flows.errors import DefinitionError
+from onward.errors import DefinitionError
 from onward.flows.names import MAX_SECONDS
 from onward.flows.plan import HandlerPlan, Plan, is_forward
 from onward.flows.policy import HandlerOptions

@@ -11,7 +11,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 from redis.sentinel import SentinelConnectionPool
 
-from onward.flows.errors import ConfigError
+from onward.errors import ConfigError
 from onward.flows.names import nearest
 from onward.ledger.sentinels import MasterConnection, MasterTlsConnection, Sentinels
 

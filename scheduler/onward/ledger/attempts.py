@@ -13,11 +13,11 @@ from msgspec import Struct
 
 from onward.coordinator.state import Head, Move, Unit
 from onward.flows.plan import Plan
-from onward.flows.statuses import StepStatus
 from onward.ledger import records
 from onward.ledger.constants import READ_BYTES, Reply
 from onward.ledger.keys import Key
 from onward.ledger.ledger import Ledger
+from onward.statuses import StepStatus
 
 LAST_NUMBER = 2**52
 _ARRAY_HEADER = 1  # without it a short array is a row of values, which Lua reads without making a table

@@ -6,11 +6,11 @@ from itertools import islice, product
 from typing import TypeAlias
 
 from onward.coordinator.state import Head, Tally, Unit
-from onward.flows.statuses import RunStatus, StepStatus
 from onward.ledger import records
 from onward.ledger.ledger import Ledger
 from onward.ledger.link import Command
 from onward.ledger.runs import PAGE
+from onward.statuses import RunStatus, StepStatus
 
 Index: TypeAlias = tuple[str, RunStatus]
 Position: TypeAlias = tuple[int, str]  # when a run got its status, and its id

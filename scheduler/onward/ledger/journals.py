@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from onward.flows.errors import StepCancelled
+from onward.errors import StepCancelled
 from onward.ledger import records
 from onward.ledger.attempts import Work
 from onward.ledger.keys import Key, RunKey

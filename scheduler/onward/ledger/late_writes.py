@@ -4,11 +4,11 @@ import msgspec
 
 from onward.coordinator.late_writes import LateResult
 from onward.coordinator.state import LateWrite, Move
-from onward.flows.statuses import Kind
 from onward.ledger import records
 from onward.ledger.attempts import FACTS_HEADER, Settlement
 from onward.ledger.keys import Field, Key, RunKey
 from onward.ledger.ledger import Ledger
+from onward.statuses import Kind
 
 
 class RefusedSettlement:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from onward.flows.errors import NotFoundError, UnavailableError
+from onward.errors import NotFoundError, UnavailableError
 from onward.flows.plan import Plan
 from onward.ledger import library, migration
 from onward.ledger.address import Address

@@ -15,9 +15,9 @@ from itertools import product
 
 from onward.coordinator import state
 from onward.flows import plan
-from onward.flows.statuses import ANSWERED, Kind, RunStatus, StepStatus
 from onward.ledger import constants, messages
 from onward.ledger.keys import CHORE_KEYS, Field, Key, ListKind, RunKey
+from onward.statuses import ANSWERED, Kind, RunStatus, StepStatus
 
 # Only these take new work from outside, so only these are refused when Redis is full.
 _REFUSED_WHEN_FULL = frozenset({"submit", "trigger_schedule"})

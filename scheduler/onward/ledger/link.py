@@ -11,7 +11,7 @@ import redis
 from hiredis import pack_command
 from redis.exceptions import AuthenticationError, NoPermissionError, OutOfMemoryError, ReadOnlyError
 
-from onward.flows.errors import ConfigError, OnwardError, RedisFullError, UnavailableError
+from onward.errors import ConfigError, OnwardError, RedisFullError, UnavailableError
 from onward.ledger.address import Address
 from onward.ledger.constants import Reply
 from onward.ledger.library import Library

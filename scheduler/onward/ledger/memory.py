@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from statistics import linear_regression
 
 from onward.ledger.constants import WATCH_MS
-from onward.ledger.fleet import server_time
 from onward.ledger.keys import Key
 from onward.ledger.ledger import Ledger
+from onward.ledger.server import server_time
 
 WINDOWS = (300, 3600)  # seconds: one for a sudden rise, and one for a slow one
 NOISE = 0.03  # a change of less than this share of the limit is no trend

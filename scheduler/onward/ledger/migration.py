@@ -5,7 +5,7 @@ import time
 
 import msgspec
 
-from onward.flows.errors import ConfigError
+from onward.errors import ConfigError
 from onward.flows.plan import Plan
 from onward.ledger.constants import UPGRADED_FORMATS
 from onward.ledger.keys import Key

@@ -10,7 +10,7 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from onward.flows.errors import UnavailableError
+from onward.errors import UnavailableError
 from onward.ledger.link import Command, Link
 
 WAIT_MS = 250  # between two looks at the replicas and the sentinels

@@ -8,7 +8,7 @@ from typing import Any
 
 from onward.coordinator.decision import Decision
 from onward.coordinator.state import Answer, Entry, Head, Letter, Phase, RunState, Unit
-from onward.flows.errors import NotFoundError
+from onward.errors import NotFoundError
 from onward.flows.plan import Plan, StepPlan
 from onward.ledger import records
 from onward.ledger.constants import HISTORY_FIRST, HISTORY_LATEST

@@ -6,13 +6,13 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from onward.flows.errors import KeyConflictError
+from onward.errors import KeyConflictError
 from onward.flows.plan import Plan
-from onward.flows.submitting import NO_OPTIONS, Options
-from onward.flows.values import canonical_digest
+from onward.flows.submit_options import NO_OPTIONS, Options
 from onward.ledger.ledger import Ledger
 from onward.ledger.link import Command
 from onward.ledger.records import pack_set
+from onward.values.codec import canonical_digest
 
 RUN_ID_PATTERN = "[0-9a-f]{24}"
 

@@ -13,19 +13,19 @@ from onward.coordinator import ladder
 from onward.coordinator.admission import Verdict, admit, asks_in_doubt, refuse, versions
 from onward.coordinator.classify import classify
 from onward.coordinator.state import Move, Phase
+from onward.errors import NOTHING, FinalError, InputError, StepError, StepTimeout, UnavailableError
 from onward.flows.children import undo_children
 from onward.flows.deploys import MisfitError
-from onward.flows.errors import NOTHING, FinalError, InputError, StepError, StepTimeout, UnavailableError
-from onward.flows.outcomes import Failure
 from onward.flows.plan import COMPENSATE, RECONCILE, RUN, UNDO, EdgePlan, is_forward
 from onward.flows.resuming import Wait
-from onward.flows.secrets import secrets_in
-from onward.flows.statuses import Kind, StepStatus
 from onward.ledger.attempts import Settlement, settlement
+from onward.outcomes import Failure
 from onward.runtime import guards
 from onward.runtime.inputs import Inputs
 from onward.runtime.listing import is_streaming, list_items
 from onward.runtime.situation import Situation, attempt_id
+from onward.statuses import Kind, StepStatus
+from onward.values.secrets import secrets_in
 
 logger = logging.getLogger("onward")
 

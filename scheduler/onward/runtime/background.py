@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from onward.flows.errors import OnwardError
+from onward.errors import OnwardError
 
 logger = logging.getLogger("onward")
 

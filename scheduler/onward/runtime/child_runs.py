@@ -8,17 +8,17 @@ from onward.coordinator.decision import Decision
 from onward.coordinator.letters import topic
 from onward.coordinator.standing import has_written, moved_past, was_replaced
 from onward.coordinator.state import Head, Tally, Unit
+from onward.errors import NOTHING, FinalError, ReplayError, UncertainError
 from onward.flows.children import PASSED, WAITS_FOR_CHILDREN, Child, Started
-from onward.flows.errors import NOTHING, FinalError, ReplayError, UncertainError
-from onward.flows.flow import Graph
+from onward.flows.graph import Graph
 from onward.flows.plan import UNDO
 from onward.flows.resuming import Wait
-from onward.flows.statuses import Kind, RunStatus, StepStatus
 from onward.ledger import attempts, runs
 from onward.ledger.journals import read_journal
 from onward.runtime import decisions
 from onward.runtime.host import Host
 from onward.runtime.outcomes import outcome_of
+from onward.statuses import Kind, RunStatus, StepStatus
 
 
 def child_id(ref: str, name: str = "") -> str:

@@ -6,11 +6,11 @@ A caller that lacks the code stores its replay as a proposal, which the first wo
 from onward.coordinator import interventions
 from onward.coordinator.decision import Decision
 from onward.coordinator.state import Proposal
-from onward.flows.errors import OnwardError, UnavailableError
-from onward.flows.flow import Graph
+from onward.errors import OnwardError, UnavailableError
+from onward.flows.graph import Graph
 from onward.flows.plan import Plan
-from onward.flows.statuses import RunStatus
 from onward.runtime.host import Host
+from onward.statuses import RunStatus
 
 _PROPOSED = "v:input:proposed"
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 from onward.coordinator.advancing import advance
 from onward.coordinator.decision import Decision
 from onward.coordinator.state import Head
-from onward.flows.errors import NotFoundError, UnavailableError
+from onward.errors import NotFoundError, UnavailableError
 from onward.flows.plan import Plan
 from onward.ledger import runs
 from onward.runtime import corrections

@@ -13,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+from onward.errors import StepCancelled, StepTimeout
 from onward.flows.context import running
-from onward.flows.errors import StepCancelled, StepTimeout
 from onward.ledger.attempts import Settlement
 from onward.ledger.constants import CLAIM_SIZE, READ_BYTES
 from onward.runtime.attempt import Attempt

@@ -9,13 +9,13 @@ from collections import deque
 from typing import Any
 
 from onward.coordinator.state import Move, Phase
-from onward.flows.errors import OnwardError
-from onward.flows.outcomes import Failure
+from onward.errors import OnwardError
 from onward.flows.plan import RUN
 from onward.ledger.attempts import Work
-from onward.ledger.fleet import publish
 from onward.ledger.ledger import Ledger
 from onward.ledger.records import to_json
+from onward.ledger.server import publish
+from onward.outcomes import Failure
 from onward.runtime.attempt import Attempt
 from onward.runtime.situation import attempt_id
 from onward.runtime.slots import Slot

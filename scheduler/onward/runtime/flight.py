@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
+from onward.errors import StepCancelled, StepTimeout
 from onward.flows.context import Context, running
-from onward.flows.errors import StepCancelled, StepTimeout
 from onward.ledger.attempts import Settlement
 from onward.runtime.attempt import Attempt
 from onward.runtime.calling import call_async, call_sync, settle_error

@@ -4,13 +4,13 @@ import hashlib
 import math
 from typing import Any, Literal
 
-from onward.flows.errors import FinalError
-from onward.flows.outcomes import Failure
+from onward.errors import FinalError
 from onward.flows.plan import BreakerPlan
 from onward.flows.policy import per_second
-from onward.flows.statuses import RETRYABLE
 from onward.ledger import attempts
+from onward.outcomes import Failure
 from onward.runtime.inputs import Inputs
+from onward.statuses import RETRYABLE
 
 
 def ask(inputs: Inputs) -> Literal["GO", "OPEN", "WAITS"]:

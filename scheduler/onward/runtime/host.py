@@ -10,7 +10,7 @@ from onward.flows.plan import Plan
 from onward.ledger.address import parse_url
 from onward.ledger.config import Config, read_config
 from onward.ledger.ledger import MAX_CACHED_PLANS, Ledger
-from onward.ledger.settings import Settings, find_url, read_settings
+from onward.settings import Settings, find_url, read_settings
 
 STANDARD_QUEUES = ("default", "fallback", "compensation")
 

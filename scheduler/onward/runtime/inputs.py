@@ -5,18 +5,18 @@ from typing import Any
 
 from onward.coordinator.admission import as_seen
 from onward.coordinator.state import Unit
-from onward.flows.errors import NOTHING
-from onward.flows.handlers import Handler
-from onward.flows.outcomes import Outcome
+from onward.errors import NOTHING
+from onward.flows.graph import Handler
 from onward.flows.plan import RUN, EdgePlan, Mode
-from onward.flows.statuses import StepStatus
 from onward.ledger import runs
 from onward.ledger.attempts import Work
 from onward.ledger.ledger import Ledger
 from onward.ledger.records import unpack_unit
+from onward.outcomes import Outcome
 from onward.runtime.child_runs import child_id
 from onward.runtime.outcomes import item_outcomes, outcome_of
 from onward.runtime.routine import Routine
+from onward.statuses import StepStatus
 
 
 class Inputs:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from onward.coordinator import ladder, late_writes
-from onward.flows.errors import NotFoundError
+from onward.errors import NotFoundError
 from onward.ledger import records, runs
 from onward.ledger.attempts import Settlement
 from onward.ledger.late_writes import RefusedSettlement

@@ -13,14 +13,15 @@ from onward.coordinator.resetting import afresh
 from onward.coordinator.standing import was_replaced
 from onward.coordinator.state import Move, Phase, Unit
 from onward.coordinator.undoing import for_undo, owes_undo
-from onward.flows.errors import FinalError
-from onward.flows.plan import MAX_ITEMS, RUN, UNDO, Mode
-from onward.flows.statuses import StepStatus
-from onward.flows.values import split_list
+from onward.errors import FinalError
+from onward.flows.plan import RUN, UNDO, Mode
 from onward.ledger import attempts, runs
 from onward.ledger.records import to_json
 from onward.ledger.wiring import read_sources
 from onward.runtime.inputs import Inputs
+from onward.statuses import StepStatus
+from onward.values.codec import split_list
+from onward.values.json_text import MAX_ITEMS
 
 PAGE = 1000
 

@@ -6,8 +6,8 @@ import threading
 import time
 from collections.abc import Collection
 
-from onward.flows.errors import OnwardError
-from onward.ledger import evictions, fleet, workers
+from onward.errors import OnwardError
+from onward.ledger import evictions, server, workers
 from onward.ledger.constants import WATCH_MS
 from onward.ledger.link import EVICTED
 from onward.ledger.releases import Release
@@ -94,7 +94,7 @@ class MainProcess:
 
     def _watch_server(self) -> None:
         ledger = self.host.ledger
-        self.heartbeat.server_report = evictions.report_of_worker(ledger, fleet.server_info(ledger))
+        self.heartbeat.server_report = evictions.report_of_worker(ledger, server.server_info(ledger))
         self.background.stopping.wait(WATCH_MS / 1000)
 
     def _on_renewal(self, reply: HeartbeatReply) -> None:

@@ -7,12 +7,12 @@ import msgspec
 
 from onward.coordinator.admission import LATE
 from onward.coordinator.state import Unit
-from onward.flows.errors import NOTHING
-from onward.flows.outcomes import Failure, Outcome
+from onward.errors import NOTHING
 from onward.flows.plan import StepPlan
-from onward.flows.statuses import StepStatus
 from onward.ledger import runs
 from onward.ledger.ledger import Ledger
+from onward.outcomes import Failure, Outcome
+from onward.statuses import StepStatus
 
 
 def outcome_of(unit: Unit, value: Any, key: str | int | None = None) -> Outcome[Any]:

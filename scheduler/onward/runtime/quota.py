@@ -7,7 +7,7 @@ import re
 import resource
 from dataclasses import dataclass
 
-from onward.flows.errors import DefinitionError
+from onward.errors import DefinitionError
 from onward.flows.names import whole
 from onward.runtime.slots import Slot
 

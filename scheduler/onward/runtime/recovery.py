@@ -11,15 +11,15 @@ from msgspec.structs import replace
 
 from onward.coordinator import ladder
 from onward.coordinator.state import LostAttempt, Move, Unit
-from onward.flows.outcomes import Failure
 from onward.flows.plan import RUN
-from onward.flows.statuses import Kind
-from onward.ledger import attempts, fleet
+from onward.ledger import attempts, server
 from onward.ledger.attempts import LAST_NUMBER, Settlement, Work
+from onward.outcomes import Failure
 from onward.runtime import events, guards, late_writes
 from onward.runtime.decisions import decide
 from onward.runtime.host import Host
 from onward.runtime.situation import attempt_id
+from onward.statuses import Kind
 
 logger = logging.getLogger("onward")
 
@@ -75,7 +75,7 @@ def recover(host: Host, worker: str, session: str, loss: Loss) -> None:
     commit(host, settlements, to_front=True, silent_worker=silent)
     attempts.close_session(host.ledger, worker, session, silent=bool(silent))
     for first in range(0, len(news), 1000):
-        fleet.publish(host.ledger, *events.event_message(host.ledger, news[first : first + 1000]))
+        server.publish(host.ledger, *events.event_message(host.ledger, news[first : first + 1000]))
 
 
 def take_back(host: Host, session: str, numbers: range) -> None:

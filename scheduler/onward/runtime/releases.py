@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import astuple
 
-from onward.ledger import fleet, releases, schedules
+from onward.ledger import releases, schedules, server
 from onward.ledger.config import Config, Layer, read_config
 from onward.ledger.releases import Release, Retention
 from onward.runtime.host import Host
@@ -75,7 +75,7 @@ def _put_in_force(host: Host, changes: bytes, live: Sequence[Release], has_worke
     has_gone = has_workers and not config.releases.issubset(one.first_seen for one in live)
     is_superseded = live[-1].first_seen > max(config.releases, default=0)
     spares = is_shorter and has_gone and not is_superseded
-    spare_until = fleet.server_time(ledger) + int(host.settings.grace * 1000) if spares else None
+    spare_until = server.server_time(ledger) + int(host.settings.grace * 1000) if spares else None
     config.releases = {one.first_seen for one in live}
     specs = wanted.schedules if has_workers else None
     removed = releases.put_in_force(ledger, changes, config, history, wanted, schedules=specs, spare_until=spare_until)

@@ -4,17 +4,15 @@ import copy
 from typing import Any, cast
 
 from onward.flows.deploys import RunCodec, Version, input_reader, is_related, planned
-from onward.flows.flow import Graph
-from onward.flows.handlers import Handler
-from onward.flows.iterables import draining
+from onward.flows.graph import Graph, Handler, Node
 from onward.flows.plan import RECONCILE, RUN, UNDO, Mode, Plan, StepPlan, is_forward
-from onward.flows.steps import Node
-from onward.flows.stored_form import READS_NOTES
 from onward.flows.timing import DEFAULT_TIMEOUT, KILL_GRACE, allowance
-from onward.flows.values import Codec
 from onward.ledger.attempts import Work
 from onward.ledger.wiring import input_fields, read_sources, reads_input
 from onward.runtime.host import Host
+from onward.values.codec import Codec
+from onward.values.iterables import draining
+from onward.values.stored_form import READS_NOTES
 
 MAX_CACHED_ROUTINES = 50_000
 

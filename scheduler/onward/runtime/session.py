@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from onward.flows.errors import OnwardError, UnavailableError
+from onward.errors import OnwardError, UnavailableError
 from onward.ledger import attempts, records
 from onward.ledger.attempts import ClaimReply, FollowUps, ProcessProfile, Settlement
 from onward.ledger.constants import CLAIM_SIZE

@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from onward.coordinator.state import PARTIAL
+from onward.errors import NOTHING
 from onward.flows.context import InputMarks
-from onward.flows.errors import NOTHING
-from onward.flows.outcomes import Failure
 from onward.flows.plan import RECONCILE, RUN, is_forward
 from onward.ledger import runs
 from onward.ledger.attempts import Work
 from onward.ledger.journals import AttemptJournal
 from onward.ledger.submission import RUN_ID_PATTERN
+from onward.outcomes import Failure
 from onward.runtime.child_runs import AttemptChildRuns
 from onward.runtime.host import Host
 from onward.runtime.inputs import Inputs

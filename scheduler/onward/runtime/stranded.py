@@ -4,7 +4,7 @@ import logging
 import os
 
 from onward.coordinator import ladder
-from onward.ledger import attempts, fleet, queues, records
+from onward.ledger import attempts, queues, records, server
 from onward.ledger.constants import CLAIM_SIZE
 from onward.runtime import recovery
 from onward.runtime.host import Host
@@ -28,8 +28,8 @@ class StrandedQueues:
         if not waiting and not self._unserved_since:
             return
         ledger = self._host.ledger
-        unserved = waiting - {queue for worker in fleet.live_workers(ledger) for queue in worker.queues}
-        now, patience = fleet.server_time(ledger), self._host.settings.stranded_after * 1000
+        unserved = waiting - {queue for worker in server.live_workers(ledger) for queue in worker.queues}
+        now, patience = server.server_time(ledger), self._host.settings.stranded_after * 1000
         self._unserved_since = {queue: self._unserved_since.get(queue, now) for queue in unserved}
         self._warned &= unserved
         for queue, since in self._unserved_since.items():

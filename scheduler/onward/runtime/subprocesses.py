@@ -21,7 +21,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
-from onward.flows.errors import OnwardError
+from onward.errors import OnwardError
 from onward.runtime import marks
 from onward.runtime.attempt import Attempt
 from onward.runtime.slots import INTERRUPT

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from onward.flows.errors import StepCancelled
+from onward.errors import StepCancelled
 from onward.runtime.variables import adopt
 
 _passing_on: set[Callable[..., Any]] = set()

@@ -9,24 +9,25 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Any, cast
 
-from onward.client.app import App
-from onward.client.inner import host_of, sender_of, waiting_of
+from onward.admin.inner import host_of, sender_of, waiting_of
+from onward.app import App
 from onward.client.operating import stored_input
 from onward.client.report import AttemptRecord, Report, StepReport, plan_of, snapshot_of
-from onward.flows.errors import NOTHING, InputError, NotFoundError, StepError, StepTimeout
-from onward.flows.flow import Graph
+from onward.client.submitting import Submittable
+from onward.errors import NOTHING, InputError, NotFoundError, StepError, StepTimeout
+from onward.flows.graph import Graph
 from onward.flows.names import nearest
 from onward.flows.plan import FALLBACK, RUN, StepPlan
-from onward.flows.secrets import mask
-from onward.flows.statuses import StepStatus
-from onward.flows.submitting import NO_OPTIONS, Submittable
+from onward.flows.submit_options import NO_OPTIONS
 from onward.flows.timing import NO_LIMIT
 from onward.ledger import runs
+from onward.statuses import StepStatus
 from onward.testing.driver import Driver
 from onward.testing.kit import Kit, Which
 from onward.testing.matrix import Case, Matrix
 from onward.testing.samples import sample
 from onward.testing.stand_ins import StandIns
+from onward.values.secrets import mask
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from functools import partial
 from typing import TypeVar
 
 from onward.client.waiting import Waiting
+from onward.errors import OnwardError
 from onward.flows.context import running
-from onward.flows.errors import OnwardError
 from onward.flows.names import MAX_SECONDS, Duration, seconds
 from onward.ledger import attempts, runs, virtual, workers
 from onward.ledger.workers import WorkerInfo

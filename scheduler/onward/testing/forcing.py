@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from onward.errors import NOTHING, InputError, NotFoundError
 from onward.flows.catalog import Catalog
-from onward.flows.errors import NOTHING, InputError, NotFoundError
+from onward.flows.graph import Node
 from onward.flows.names import nearest
 from onward.flows.plan import FALLBACK, RUN
-from onward.flows.steps import Node
 from onward.runtime.attempt import Attempt
 
 

@@ -12,14 +12,14 @@ from pathlib import Path
 
 from pydantic import SecretStr
 
-from onward.client.app import App
-from onward.client.inner import host_of, sender_of
+from onward.admin.inner import host_of, parts_of
+from onward.app import App
 from onward.flows.names import MAX_SECONDS
 from onward.ledger.address import parse_url
 from onward.ledger.ledger import Ledger
-from onward.ledger.server import PrivateRedis
-from onward.ledger.settings import read_settings
+from onward.private_redis import PrivateRedis
 from onward.runtime.host import Host
+from onward.settings import read_settings
 
 _numbers = itertools.count(1)
 
@@ -57,7 +57,7 @@ def isolated(app: App, policy_file: Path | None) -> Iterator[None]:
     )
     # A name of its own, since the scripts remember things by name that no flush would clear.
     private.ledger = Ledger(f"{app.name}-{next(_numbers)}", parse_url(url), virtual_time=True)
-    before = [(part, dict(vars(part))) for part in (app, host_of(app), sender_of(app))]
+    before = [(part, dict(vars(part))) for part in parts_of(app)]
     _become(host_of(app), vars(private))
     try:
         yield

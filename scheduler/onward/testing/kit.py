@@ -8,10 +8,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
-from onward.client.app import App
-from onward.client.inner import host_of, set_waiting
+from onward.admin.inner import host_of, set_waiting
+from onward.app import App
 from onward.client.report import moment
-from onward.flows.errors import (
+from onward.errors import (
     NOTHING,
     FinalError,
     GapError,
@@ -22,7 +22,7 @@ from onward.flows.errors import (
     UncertainError,
 )
 from onward.flows.names import Duration, nearest, seconds, whole
-from onward.flows.statuses import Kind
+from onward.statuses import Kind
 from onward.testing.driver import Driver
 from onward.testing.forcing import Call, Forced, Handlers, Script, find_handlers
 from onward.testing.isolation import isolated

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from onward.flows.statuses import RunStatus
+from onward.statuses import RunStatus
 
 _RESULT_WIDTH = 48
 

@@ -4,9 +4,9 @@ import json
 import math
 from typing import Any
 
-from onward.flows.arguments import Arguments
-from onward.flows.errors import InputError
-from onward.flows.values import Codec
+from onward.errors import InputError
+from onward.values.arguments import Arguments
+from onward.values.codec import Codec
 
 _TEXTS = {
     "base64url": "AA==",

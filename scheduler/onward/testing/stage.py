@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from onward.flows.errors import FinalError, StepCancelled, StepTimeout
+from onward.errors import FinalError, StepCancelled, StepTimeout
 from onward.ledger.attempts import Settlement
 from onward.runtime import recovery
 from onward.runtime.attempt import Attempt, NoCall

@@ -2,20 +2,19 @@
 
 from collections.abc import Iterator, Mapping
 
-from onward.client.app import App
-from onward.client.inner import host_of
+from onward.admin.inner import host_of
+from onward.app import App
 from onward.client.report import Report
+from onward.errors import NOTHING, InputError, NotFoundError
 from onward.flows.children import undo_children
-from onward.flows.errors import NOTHING, InputError, NotFoundError
-from onward.flows.flow import Graph
+from onward.flows.graph import Graph, Node
 from onward.flows.names import nearest
 from onward.flows.plan import COMPENSATE, RECONCILE, RUN, UNDO, is_forward
-from onward.flows.schemas import encode_by_schema
-from onward.flows.steps import Node
 from onward.runtime.releases import LETTER_JOB
 from onward.testing.forcing import sends_celery_task
 from onward.testing.kit import Kit
 from onward.testing.samples import sample
+from onward.values.schemas import encode_by_schema
 
 
 class StandIns:

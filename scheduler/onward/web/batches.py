@@ -6,8 +6,8 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from onward.client.bulk import OnProgress, Progress
-from onward.flows.errors import NotFoundError, OnwardError
+from onward.admin.bulk import OnProgress, Progress
+from onward.errors import NotFoundError, OnwardError
 
 logger = logging.getLogger("onward")
 

@@ -18,7 +18,7 @@ import flower.views.tasks
 import tornado.options
 from tornado.template import Loader, Template
 
-from onward.flows.errors import ConfigError
+from onward.errors import ConfigError
 from onward.flows.names import nearest
 
 ApiHandler: Any = flower.api.BaseApiHandler

@@ -4,13 +4,13 @@ import contextlib
 from functools import partial
 from typing import Any
 
-from onward.client import bulk
+from onward.admin import bulk
+from onward.admin.inner import host_of
 from onward.client.dead_letters import LetterFilter
-from onward.client.inner import host_of
 from onward.client.operating import ReplayWish
 from onward.client.report import moment
-from onward.flows.errors import InputError, NotFoundError
-from onward.ledger import fleet
+from onward.errors import InputError, NotFoundError
+from onward.ledger import server
 from onward.web.page import Page
 
 PAGE_SIZE = 50
@@ -77,7 +77,7 @@ class Confirm(LetterPage):
             groups, total, sample, fields = [], 1, [letter_id], {"id": letter_id}
         else:
             # What is confirmed is what was shown: letters that come meanwhile are left alone.
-            now = moment(fleet.server_time(host_of(self.app).ledger))
+            now = moment(server.server_time(host_of(self.app).ledger))
             wanted["until"] = until = min(wanted["until"] or now, now)
             letter, groups = None, letters.groups(**wanted)
             total = sum(group.count for group in groups)

@@ -10,10 +10,10 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from onward.client.app import App
-from onward.flows.errors import OnwardError
-from onward.flows.statuses import RunStatus
+from onward.app import App
+from onward.errors import OnwardError
 from onward.ledger.stats import TIME_BUCKETS, Stats
+from onward.statuses import RunStatus
 from onward.web.flower_parts import MetricsHandler
 
 Samples = Iterable[tuple[Sequence[str], float]]

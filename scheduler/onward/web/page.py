@@ -12,9 +12,9 @@ from urllib.parse import quote, urlencode
 
 from tornado.web import HTTPError, authenticated
 
-from onward.client.app import App
-from onward.flows.errors import InputError, NotFoundError, NoValueError, OnwardError, ReplayError, UnavailableError
-from onward.flows.secrets import MASK
+from onward.app import App
+from onward.errors import InputError, NotFoundError, NoValueError, OnwardError, ReplayError, UnavailableError
+from onward.values.secrets import MASK
 from onward.web import formats
 from onward.web.flower_parts import BaseHandler
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from onward.admin.inner import host_of
 from onward.client import operating
-from onward.client.inner import host_of
 from onward.client.operating import ReplayWish
 from onward.client.report import Report, plan_of, snapshot_of, unit_of
 from onward.conflicts import CONFLICT_PREFIX
-from onward.flows.errors import NOTHING, InputError, ReplayError
+from onward.errors import NOTHING, InputError, ReplayError
 from onward.flows.plan import RECONCILE
 from onward.web.page import Page
 

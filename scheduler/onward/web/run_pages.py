@@ -6,11 +6,11 @@ from typing import Any
 
 from tornado.web import HTTPError, authenticated
 
+from onward.admin.inner import host_of
 from onward.agents import rounds_of
 from onward.client.describing import scrubbed
-from onward.client.inner import host_of
 from onward.client.report import snapshot_of
-from onward.flows.errors import NotFoundError
+from onward.errors import NotFoundError
 from onward.ledger.records import to_json
 from onward.ledger.submission import RUN_ID_PATTERN
 from onward.runtime.situation import run_of_attempt

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from tornado.httputil import HTTPServerRequest
 from tornado.web import HTTPError, RequestHandler
 
-from onward.flows.errors import ConfigError
+from onward.errors import ConfigError
 
 LOOPBACK = "127.0.0.1"
 

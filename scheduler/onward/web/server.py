@@ -14,11 +14,11 @@ from tornado.httputil import HTTPServerRequest
 from tornado.ioloop import IOLoop
 from tornado.web import StaticFileHandler
 
-from onward.client.app import App
+from onward.admin.inner import host_of
+from onward.app import App
 from onward.client.describing import scrubbed
-from onward.client.inner import host_of
-from onward.flows.errors import ConfigError
-from onward.ledger import fleet
+from onward.errors import ConfigError
+from onward.ledger import server
 from onward.ledger.submission import RUN_ID_PATTERN
 from onward.web import flow_pages, letter_pages, metrics, run_actions, run_pages, safety
 from onward.web.batches import Batches
@@ -71,7 +71,7 @@ def serve(app: App, argv: Sequence[str] = ()) -> int:
     """
     options = read_options(argv)
     safety.settle_address(options)
-    fleet.server_time(host_of(app).ledger)
+    server.server_time(host_of(app).ledger)
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
     site = Site(app, options, IOLoop.current())

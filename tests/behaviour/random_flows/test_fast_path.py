@@ -6,7 +6,7 @@ from collections import Counter
 from msgspec.structs import asdict
 
 from onward import App
-from onward.client.inner import host_of
+from onward.admin.inner import host_of
 from onward.coordinator.advancing import advance
 from onward.coordinator.decision import Decision
 from onward.ledger import attempts, runs

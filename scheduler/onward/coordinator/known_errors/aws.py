@@ -5,7 +5,7 @@ import re
 from onward.coordinator.known_errors import http
 from onward.coordinator.known_errors.reading import ancestry_of, dig, frames_of
 from onward.coordinator.known_errors.signs import Effect, Sign
-from onward.flows.statuses import Kind
+from onward.statuses import Kind
 
 # An error in the middle of an event stream has no status, and its code starts in lower case.
 _THROTTLED = re.compile(

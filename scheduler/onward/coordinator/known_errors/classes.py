@@ -4,7 +4,7 @@ import errno
 
 from onward.coordinator.known_errors import signs
 from onward.coordinator.known_errors.reading import ancestry_of, frames_of
-from onward.flows.errors import StepTimeout
+from onward.errors import StepTimeout
 
 # Each name is a top-level package and a class. The nearest base class of an exception decides.
 _CLASSES = signs.table(

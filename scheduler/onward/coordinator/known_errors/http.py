@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from onward.coordinator.known_errors.reading import ancestry_of, dig
 from onward.coordinator.known_errors.signs import Effect, Sign
-from onward.flows.statuses import Kind
+from onward.statuses import Kind
 
 _STATUS_PATHS = (
     ("status_code",),

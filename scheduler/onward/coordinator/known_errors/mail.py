@@ -2,7 +2,7 @@
 
 from onward.coordinator.known_errors.reading import ancestry_of, dig
 from onward.coordinator.known_errors.signs import Effect, Sign
-from onward.flows.statuses import Kind
+from onward.statuses import Kind
 
 REFUSALS = frozenset({"SMTPSenderRefused", "SMTPRecipientsRefused", "SMTPDataError"})
 """The errors that answer a mail. Any other may come before it, or after it was accepted."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
-from onward.flows.statuses import Kind
+from onward.statuses import Kind
 
 
 class Effect(Enum):

@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 
 from onward.coordinator.known_errors.http import headers_of
 from onward.coordinator.records import attribute
-from onward.flows.errors import StepError
+from onward.errors import StepError
 
 MAX_RETRY_AFTER = timedelta(days=30).total_seconds()
 

@@ -13,7 +13,7 @@ from uuid import UUID
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
-from onward.flows.json_text import MAX_DEPTH, TOO_DEEP
+from onward.values.json_text import MAX_DEPTH, TOO_DEEP
 
 Path = tuple[object, ...]
 

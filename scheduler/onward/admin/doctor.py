@@ -4,16 +4,15 @@ import math
 import socket
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from onward.flows.errors import OnwardError
-from onward.ledger import evictions, fleet, queues, releases
+from onward.admin.inner import host_of
+from onward.app import App
+from onward.errors import OnwardError
+from onward.ledger import evictions, queues, releases, server
 from onward.ledger.ledger import Ledger
 from onward.ledger.link import EVICTED
 from onward.ledger.memory import read_memory
-
-if TYPE_CHECKING:
-    from onward.client.app import App
 
 OLDEST_REDIS = 7
 MEMORY_WARNING = 0.8
@@ -32,7 +31,7 @@ class Finding:
     message: str
 
 
-def diagnose(app: "App") -> list[Finding]:
+def diagnose(app: App) -> list[Finding]:
     """Check the server, the workers, the queues, the dead letters and the drills. A failure is a finding too."""
     findings: list[Finding] = []
     try:
@@ -43,13 +42,15 @@ def diagnose(app: "App") -> list[Finding]:
     return findings
 
 
-def health(app: "App") -> Finding:
+def health(app: App) -> Finding:
     """Whether this host has a worker, and each of its workers is consuming. One that drains is a warning."""
     host = socket.gethostname()
     try:
-        workers = [worker for worker in fleet.live_workers(app._host.ledger) if worker.name.partition("@")[2] == host]
-        announced = releases.announced_workers(app._host.ledger)
-        eviction = _eviction(app._host.ledger, fleet.server_info(app._host.ledger))
+        workers = [
+            worker for worker in server.live_workers(host_of(app).ledger) if worker.name.partition("@")[2] == host
+        ]
+        announced = releases.announced_workers(host_of(app).ledger)
+        eviction = _eviction(host_of(app).ledger, server.server_info(host_of(app).ledger))
     except OnwardError as error:
         return Finding("health", "error", str(error))
     if not workers:
@@ -67,15 +68,15 @@ def health(app: "App") -> Finding:
     return Finding("health", "warning", f"{_some([worker.name for worker in workers])} is draining")
 
 
-def _checks(app: "App") -> Iterator[Finding]:
-    ledger = app._host.ledger
-    info = fleet.server_info(ledger)
+def _checks(app: App) -> Iterator[Finding]:
+    ledger = host_of(app).ledger
+    info = server.server_info(ledger)
     yield _version(ledger, info)
     yield _persistence(info)
     yield _memory(ledger, info)
     if ledger.replicas.minimum or ledger.address.master or int(info.get("connected_slaves", 0)):
         yield _replicas(ledger)
-    fleet.check_access(ledger)
+    server.check_access(ledger)
     yield _eviction(ledger, info)
     yield from _workers_and_queues(app)
     yield _dead_letters(app)
@@ -155,8 +156,8 @@ def _replicas(ledger: Ledger) -> Finding:
     return Finding("replicas", "ok", f"{words}; submits and writes wait for them")
 
 
-def _workers_and_queues(app: "App") -> Iterator[Finding]:
-    workers = fleet.live_workers(app._host.ledger)
+def _workers_and_queues(app: App) -> Iterator[Finding]:
+    workers = server.live_workers(host_of(app).ledger)
     if stuck := [worker.name for worker in workers if not worker.consuming and not worker.draining]:
         yield Finding("workers", "error", f"{_some(stuck)} has stopped consuming; restart it")
     elif workers:
@@ -165,10 +166,10 @@ def _workers_and_queues(app: "App") -> Iterator[Finding]:
     else:
         yield Finding("workers", "warning", "none is running; start one with `onward worker`")
 
-    policy = app._host.follow_policy()
+    policy = host_of(app).follow_policy()
     served = {queue for worker in workers if not worker.draining for queue in worker.queues}
     used = {queue for plan in app.plans().values() for queue in policy.applied_to(plan).queues}
-    if waiting := sorted({one.queue for one in queues.ready_lists(app._host.ledger)} - served):
+    if waiting := sorted({one.queue for one in queues.ready_lists(host_of(app).ledger)} - served):
         advice = f"start one with `onward worker -Q {','.join(waiting)}`"
         yield Finding("queues", "error", f"work waits on {_some(waiting)}, which no worker serves; {advice}")
     elif idle := sorted(used - served):
@@ -177,13 +178,13 @@ def _workers_and_queues(app: "App") -> Iterator[Finding]:
         yield Finding("queues", "ok", "every queue has a worker")
 
 
-def _dead_letters(app: "App") -> Finding:
+def _dead_letters(app: App) -> Finding:
     if count := sum(group.count for group in app.dead_letters.groups()):
         return Finding("dead letters", "warning", f"{count:,} open; see `onward dlq list`")
     return Finding("dead letters", "ok", "none")
 
 
-def _drills(app: "App") -> Finding:
+def _drills(app: App) -> Finding:
     if failed := [f"{drill.flow}.{drill.step}" for drill in app.drills.failed()]:
         return Finding("drills", "error", f"the latest drill failed for {_some(failed)}; see `onward drill`")
     return Finding("drills", "ok", "none has failed")

@@ -8,11 +8,12 @@ from typing import Any, Final
 
 import msgspec
 
-from onward.flows.errors import InputError
+from onward.errors import InputError
 
 MAX_VALUE_BYTES: Final = 32 * 1024 * 1024
 """The most JSON that one value may take."""
 
+MAX_ITEMS = 1_000_000
 MAX_DEPTH: Final = 100
 """How many lists and objects may lie inside one another. pydantic's parser stops at 200."""
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Generic, NoReturn, TypeVar
 
-from onward.flows.errors import NOTHING, Nothing, NoValueError
-from onward.flows.statuses import ANSWERED, Kind, StepStatus
+from onward.errors import NOTHING, Nothing, NoValueError
+from onward.statuses import ANSWERED, Kind, StepStatus
 
 T_co = TypeVar("T_co", covariant=True)
 

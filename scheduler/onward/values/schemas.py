@@ -15,13 +15,13 @@ from uuid import UUID
 from pydantic import BaseModel
 from pydantic_core import from_json, to_json, to_jsonable_python
 
-from onward.flows import notes
-from onward.flows.errors import DefinitionError, InputError
-from onward.flows.faults import Fault, Path, find_unstorable, parts
-from onward.flows.json_text import TOO_DEEP, About, Note, check_limits, pack, unpack
-from onward.flows.secrets import SECRET_TYPES, Schema, alternatives, field_schemas, item_schemas
-from onward.flows.stored_form import ONLY_JSON, READS_NOTES
-from onward.flows.values import Codec
+from onward.errors import DefinitionError, InputError
+from onward.values import notes
+from onward.values.codec import Codec
+from onward.values.faults import Fault, Path, find_unstorable, parts
+from onward.values.json_text import TOO_DEEP, About, Note, check_limits, pack, unpack
+from onward.values.secrets import SECRET_TYPES, Schema, alternatives, field_schemas, item_schemas
+from onward.values.stored_form import ONLY_JSON, READS_NOTES
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError

@@ -9,10 +9,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from onward.flows.errors import InputError
-from onward.flows.faults import parts
-from onward.flows.json_text import MAX_DEPTH
-from onward.flows.plan import MAX_ITEMS
+from onward.errors import InputError
+from onward.values.faults import parts
+from onward.values.json_text import MAX_DEPTH, MAX_ITEMS
 
 
 def drain(value: Any, depth: int = MAX_DEPTH, seen: frozenset[int] = frozenset()) -> Any:

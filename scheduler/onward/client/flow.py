@@ -1,22 +1,20 @@
 """Flows and jobs: the graphs that users declare."""
 
 import inspect
-from collections.abc import Callable, Coroutine, Mapping
-from functools import cached_property
+from collections.abc import Callable, Coroutine
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
-from onward.flows.arguments import Arguments
+from onward.client.sending import Sender
+from onward.client.submitting import Submittable
+from onward.errors import NOTHING, DefinitionError
 from onward.flows.children import child_handler
-from onward.flows.compiling import compile_plan
-from onward.flows.errors import NOTHING, DefinitionError, InputError
-from onward.flows.handlers import Edge, check_called, check_options
-from onward.flows.names import Duration, checked_name, optional_seconds, switch
-from onward.flows.plan import MAX_STEPS, Mode, Plan
+from onward.flows.graph import Edge, Graph, Node, Plain
+from onward.flows.names import Duration, check_called, check_options, optional_seconds, switch
+from onward.flows.plan import Mode
 from onward.flows.policy import FinalAction, FlowOptions, MapOptions, Retry, StepOptions
-from onward.flows.steps import Ladder, Many, Map, Node, Plain, Signal, Single, Step
-from onward.flows.submitting import Submittable, Submitter, graph_of
+from onward.flows.steps import Ladder, Many, Map, Signal, Single, Step
+from onward.flows.submit_options import graph_of
 from onward.flows.timing import NO_LIMIT
-from onward.flows.values import Codec
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -53,92 +51,12 @@ class ResultDecorator(Protocol[T]):
     def __call__(self, fn: Callable[P, T], /) -> Step[P, T, T]: ...
 
 
-class Graph:
-    """A flow or a job as the runtime sees it, without its type parameters."""
-
-    def __init__(self, submitter: Submitter, name: str) -> None:
-        self.submitter = submitter
-        self.name = checked_name(name, "a flow")
-        self.nodes: dict[str, Node] = {}
-        self.result_node: Node | None = None
-        self.input_type: Any = Any
-        self.output_type: Any = Any
-        self.timeout: float | None = None
-        self.conflict_timeout = 86400.0
-        self.fail_fast = False
-        self.job_fn: Callable[..., Any] | None = None
-        self.parameters: tuple[str, ...] = ()
-        self.compiled: Plan | None = None
-
-    @cached_property
-    def plan(self) -> Plan:
-        """The checked graph. First use loads the app, after which nothing can be added."""
-        self.submitter.load()
-        return self.compile()
-
-    def compile(self) -> Plan:
-        """Check the graph and turn it into data, once."""
-        if self.compiled is None:
-            try:
-                self.compiled = compile_plan(self)
-            except DefinitionError as error:
-                error.is_in_graph = True
-                raise
-        return self.compiled
-
-    @cached_property
-    def input_codec(self) -> Codec[Any] | Arguments:
-        """Checks and carries a run's input."""
-        label = f"the input of {self.name}"
-        return Arguments(self.job_fn, label) if self.job_fn else Codec(self.input_type, label)
-
-    def encode_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
-        """The stored input for a call of `submit`."""
-        codec = self.input_codec
-        if isinstance(codec, Arguments):
-            return codec.encode_call(args, kwargs)
-        if kwargs or len(args) != 1:
-            raise InputError(f"{self.name} takes one input, by position: {self.name}.submit(value)")
-        return codec.encode(args[0])
-
-    def encode_input(self, value: object) -> bytes:
-        """The stored input for one value: a job's only argument, or a mapping or tuple of its arguments."""
-        if self.job_fn is None or len(self.parameters) == 1:
-            return self.encode_call((value,), {})
-        if isinstance(value, Mapping):
-            return self.encode_call((), dict(value))
-        if isinstance(value, tuple | list | None):
-            return self.encode_call(tuple(value or ()), {})
-        raise InputError(f"{self.name} takes a mapping or a tuple of its arguments {self.parameters}")
-
-    def check_open(self) -> None:
-        """Refuse a change once runs may rely on the graph."""
-        if self.compiled is not None:
-            raise DefinitionError(
-                f"flow {self.name!r} is in use and cannot be added to; "
-                f"name the module that adds to it in App(include=[...])"
-            )
-
-    def add(self, kind: type[N], fn: Callable[..., Any], options: StepOptions) -> N:
-        """Declare `fn` as a step of this graph."""
-        self.check_open()
-        name = checked_name(options.get("name") or getattr(fn, "__name__", None), f"a step of {self.name}")
-        check_options(options, MapOptions if kind.is_map else StepOptions, f"{self.name}.{name}")
-        if name in self.nodes:
-            raise DefinitionError(f"{self.name}.{name} is declared twice; rename one, or pass name=")
-        if len(self.nodes) == MAX_STEPS:
-            raise DefinitionError(f"flow {self.name!r} is past the limit of {MAX_STEPS:,} steps; use a map")
-        node = self.nodes[name] = kind(self, name, fn, cast(MapOptions, options))
-        if isinstance(node, Plain):
-            node.wrap(fn)
-        return node
-
-
 class Flow(Submittable[[In], Out], Generic[In, Out]):
     """A graph of steps from one input to one output. Make it with `app.flow`."""
 
-    def __init__(self, graph: Graph, input: object, output: object, options: FlowOptions) -> None:
-        self.graph = graph
+    def __init__(self, sender: Sender, name: str, input: object, output: object, options: FlowOptions) -> None:
+        self.graph = graph = Graph(sender.catalog, name)
+        self._sender = sender
         self.name = graph.name
         label = f"flow {graph.name}"
         check_options(options, FlowOptions, label)
@@ -234,10 +152,11 @@ class JobDecorator(Protocol):
     def __call__(self, fn: Callable[P, T], /) -> Job[P, T, T]: ...
 
 
-def make_job(submitter: Submitter, fn: Callable[..., Any], options: StepOptions) -> Node:
+def make_job(sender: Sender, fn: Callable[..., Any], options: StepOptions) -> Node:
     """A graph whose only step is `fn`, and whose input is `fn`'s arguments."""
-    graph = Graph(submitter, options.get("name") or getattr(fn, "__name__", ""))
+    graph = Graph(sender.catalog, options.get("name") or getattr(fn, "__name__", ""))
     graph.job_fn = fn
     graph.parameters = tuple(inspect.signature(fn).parameters)
     graph.result_node = job = graph.add(Job, fn, options)
+    job._sender = sender
     return job

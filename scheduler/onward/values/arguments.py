@@ -9,9 +9,9 @@ from pydantic import ConfigDict, with_config
 from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
-from onward.flows.errors import DefinitionError, InputError
-from onward.flows.type_names import type_name
-from onward.flows.values import Codec
+from onward.errors import DefinitionError, InputError
+from onward.values.codec import Codec
+from onward.values.type_names import type_name
 
 _Parameter = inspect.Parameter
 _UNNAMED = {

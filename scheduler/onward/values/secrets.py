@@ -9,10 +9,10 @@ from urllib.parse import quote, quote_plus
 from pydantic import Secret, SecretBytes, SecretStr
 from pydantic_core import from_json
 
-from onward.flows.errors import InputError
-from onward.flows.faults import parts
-from onward.flows.json_text import unpack
-from onward.flows.outcomes import Outcome
+from onward.errors import InputError
+from onward.outcomes import Outcome
+from onward.values.faults import parts
+from onward.values.json_text import unpack
 
 MASK: Final = "**********"
 SECRET_TYPES: Final = (SecretStr, SecretBytes, Secret)

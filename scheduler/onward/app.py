@@ -9,30 +9,31 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, cast, overload
 
+from onward.client.client import Client
 from onward.client.dead_letters import DeadLetter, DeadLetters
+from onward.client.flow import Flow, JobDecorator, make_job
 from onward.client.guards import BreakerState, LimitState, breaker_states, limit_states
 from onward.client.operating import stored_input
 from onward.client.policy import LivePolicy
 from onward.client.releases import checked_release
-from onward.client.run import Run
+from onward.client.run import Run, find_run
 from onward.client.schedules import Schedules
 from onward.client.sending import Sender
-from onward.client.waiting import Waiting
+from onward.drills.running import Drills
 from onward.drills.scheduled import ScheduledDrills
+from onward.errors import ConfigError, DefinitionError, NotFoundError
 from onward.flows.catalog import Catalog
 from onward.flows.context import Context
-from onward.flows.errors import ConfigError, DefinitionError, NotFoundError
-from onward.flows.flow import Flow, Graph, JobDecorator, make_job
-from onward.flows.names import Duration, nearest
+from onward.flows.names import Duration
 from onward.flows.options import check_worker
 from onward.flows.plan import Plan
 from onward.flows.policy import FlowOptions, Retry, StepOptions
-from onward.flows.statuses import Kind
-from onward.flows.submitting import Key, Options, Priority
+from onward.flows.submit_options import Key, Options, Priority
 from onward.flows.timetable import ScheduleOptions, declare
-from onward.ledger import fleet
+from onward.ledger import server
 from onward.runtime.host import Host
 from onward.runtime.releases import LETTER_JOB, announce_without_worker
+from onward.statuses import Kind
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -40,7 +41,6 @@ if TYPE_CHECKING:
 
     from onward.client.browsing import Runs
     from onward.client.overview import Overview
-    from onward.drills.running import Drills
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -60,11 +60,14 @@ class App:
     def __init__(self, name: str, url: str | None = None, include: Iterable[str] = ()) -> None:
         self.name = name
         self._host = Host(Catalog(name, include), url)
-        self._sender = Sender(self)
-        self._waiting = Waiting(self._host)
-        self.dead_letters = DeadLetters(self)
+        self._client = client = Client(self._host)
+        self._sender = Sender(client)
+        self.dead_letters = DeadLetters(client)
+        self.drills = Drills(client)
         self.policy = LivePolicy(self._host, self.plans)
-        self.schedules = Schedules(self, {"drill": ScheduledDrills(self)})
+        self.schedules = Schedules(
+            client, {"drill": ScheduledDrills(self.drills, lambda name, fn: self.job(name=name)(fn))}
+        )
 
     @overload
     def flow(
@@ -74,7 +77,7 @@ class App:
     def flow(self, name: str, *, input: Any, output: Any, **options: Unpack[FlowOptions]) -> Flow[Any, Any]: ...
     def flow(self, name: str, *, input: Any, output: Any, **options: Unpack[FlowOptions]) -> Flow[Any, Any]:
         """Declare a flow. `fail_fast` cancels the other branches once the run is bound to fail."""
-        flow: Flow[Any, Any] = Flow(Graph(self._sender, name), input, output, options)
+        flow: Flow[Any, Any] = Flow(self._sender, name, input, output, options)
         self._host.catalog.add(flow.graph)
         return flow
 
@@ -152,18 +155,11 @@ class App:
 
     def plans(self) -> dict[str, Plan]:
         """Every flow that this process has the code of, or that a worker has registered."""
-        own = self._host.catalog.sound_plans()
-        return dict(sorted((self._host.ledger.current_plans() | own).items()))
+        return self._client.plans()
 
     def plan(self, name: str) -> Plan:
         """One flow, from this process's code or else as a worker registered it."""
-        self._host.catalog.import_modules()
-        graph = self._host.catalog.graphs.get(name)
-        plan = graph.plan if graph else self._host.ledger.current_plan(name) if name.isprintable() else None
-        if plan is None:
-            hint = nearest(name, self.plans()) or "; start a worker once, which registers its flows"
-            raise NotFoundError(f"app {self.name!r} has no flow or job {name!r}{hint}")
-        return plan
+        return self._client.plan(name)
 
     def submit(
         self,
@@ -181,37 +177,29 @@ class App:
 
     def run(self, id: str) -> Run[Any]:
         """The handle of a run."""
-        self._host.catalog.import_modules()
-        return Run(self, id)
+        return find_run(self._client, id)
 
     def limits(self) -> list[LimitState]:
         """Each limit's numbers in force, and how many calls run under it and wait for it."""
-        return limit_states(self)
+        return limit_states(self._client)
 
     def breakers(self) -> list[BreakerState]:
         """Each breaker, and whether it is closed, open or half-open."""
-        return breaker_states(self)
+        return breaker_states(self._client)
 
     @cached_property
     def runs(self) -> "Runs":
         """List and search the app's runs."""
         from onward.client.browsing import Runs
 
-        return Runs(self)
+        return Runs(self._client)
 
     @cached_property
     def overview(self) -> "Overview":
         """The app's queues, workers and statistics."""
         from onward.client.overview import Overview
 
-        return Overview(self)
-
-    @cached_property
-    def drills(self) -> "Drills":
-        """Try the fallbacks while nothing is broken."""
-        from onward.drills.running import Drills
-
-        return Drills(self)
+        return Overview(self._client, self.policy)
 
     @cached_property
     def celery(self) -> "Celery":
@@ -249,21 +237,22 @@ class App:
         self._host.ledger.upgrade_when_free()
         self.load()
         leftovers = Leftovers.find(self._host)
-        release = checked_release(self, schedules)
+        release = checked_release(self._client, self.policy, schedules)
         program = reimporting.program_for(self) if leftovers else None
         logs.install(self.celery)
-        self._waiting.steps_may_wait = pool == "async"
+        self._client.waiting.steps_may_wait = pool == "async"
         worker = Worker(self._host, self.celery, release, queues, processes or os.cpu_count() or 1, pool, quota)
         worker.main.heartbeat.chores += [self.schedules.tend, self.drills.collect]
         return worker.run(log_level, leftovers, program)
 
     def resume_submits(self) -> None:
         """Take submits again after Redis has evicted keys. Raises `ConfigError` if it says that it still may."""
-        fleet.check_server(self._host.ledger, resumes=True)
+        server.check_server(self._host.ledger, resumes=True)
 
     def announce(self) -> None:
         """Register this process's flows. If no worker is live, its policy file and retention take effect too."""
-        announce_without_worker(self._host, checked_release(self))
+        self.load()
+        announce_without_worker(self._host, checked_release(self._client, self.policy))
         self._host.follow_policy()
 
 

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import ClassVar, Final, final
 
-from onward.flows.statuses import Kind
+from onward.statuses import Kind
 
 
 @final

@@ -9,7 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from pydantic_core import SchemaValidator, TzInfo, core_schema
 
-from onward.flows.stored_form import Node, allows_extras, nodes, rewrite, validator_of
+from onward.values.stored_form import Node, allows_extras, nodes, rewrite, validator_of
 
 _PLAIN = frozenset(
     {

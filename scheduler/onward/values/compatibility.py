@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, NewType, TypeVar, Union
 
 from typing_extensions import is_protocol, is_typeddict
 
-from onward.flows.type_names import generic_parts
+from onward.values.type_names import generic_parts
 
 _PROMOTIONS: dict[type, tuple[type, ...]] = {float: (int,), complex: (int, float)}
 _MAX_NESTING = 8  # A recursive alias has no end, and past this the answer is "may match".

@@ -18,7 +18,7 @@ from pydantic_core import (
     core_schema,
 )
 
-from onward.flows.secrets import SECRET_TYPES
+from onward.values.secrets import SECRET_TYPES
 
 Node = dict[str, Any]
 

@@ -9,15 +9,13 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
+from onward.admin.inner import host_of
+from onward.app import App
 from onward.client.operating import ReplayWish
 from onward.coordinator.state import Letter
-from onward.flows.errors import InputError, NotFoundError, ReplayError
+from onward.errors import InputError, NotFoundError, ReplayError
 from onward.ledger import letters
-
-if TYPE_CHECKING:
-    from onward.client.app import App
 
 PAGE = 200
 PREVIEWED = 100
@@ -47,7 +45,7 @@ OnProgress = Callable[[Progress], object]
 
 
 def replay_letters(
-    app: "App",
+    app: App,
     ids: Sequence[str],
     wish: ReplayWish | None = None,
     *,
@@ -72,14 +70,14 @@ def replay_letters(
     return _work_through(app, ids, replay, None if wanted.dry_run else rate, on_progress)
 
 
-def preview_replay(app: "App", ids: Sequence[str], wish: ReplayWish | None = None) -> Progress:
+def preview_replay(app: App, ids: Sequence[str], wish: ReplayWish | None = None) -> Progress:
     """What would run again, for at most `PREVIEWED` letters spread evenly over `ids`. Changes nothing."""
     sample = ids[:: math.ceil(len(ids) / PREVIEWED) or 1]
     return replay_letters(app, sample, replace(wish or ReplayWish(), dry_run=True))
 
 
 def discard_letters(
-    app: "App",
+    app: App,
     ids: Sequence[str],
     *,
     by: str | None = None,
@@ -105,7 +103,7 @@ def checked_rate(rate: float | None) -> float | None:
 
 
 def _work_through(
-    app: "App",
+    app: App,
     ids: Sequence[str],
     act: Callable[[Letter, Progress], bool],
     rate: float | None,
@@ -116,8 +114,8 @@ def _work_through(
     progress = Progress(len(ids))
     for first in range(0, len(ids), PAGE):
         page = ids[first : first + PAGE]
-        app._host.follow_policy()
-        stored = {letter.id: letter for letter in letters.read_letters(app._host.ledger, page)}
+        host_of(app).follow_policy()
+        stored = {letter.id: letter for letter in letters.read_letters(host_of(app).ledger, page)}
         for letter_id in page:
             try:
                 if gap and letter_id in stored:
@@ -127,7 +125,7 @@ def _work_through(
                 progress.done += acted
                 progress.passed += not acted
             except (ReplayError, InputError, NotFoundError) as refusal:
-                if letters.read_letters(app._host.ledger, [letter_id]):
+                if letters.read_letters(host_of(app).ledger, [letter_id]):
                     progress.refused[letter_id] = str(refusal)
                 else:
                     progress.passed += 1

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, DotEnvSettingsSource, SettingsConfigDict
 
-from onward.flows.errors import ConfigError
+from onward.errors import ConfigError
 from onward.flows.names import nearest
 
 DEV_FOLDER = ".onward"

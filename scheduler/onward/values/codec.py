@@ -9,10 +9,10 @@ from typing import Any, Generic, Literal, TypeVar, cast, get_origin
 from pydantic import BaseModel, RootModel
 from pydantic_core import SchemaSerializer, SchemaValidator, from_json, to_json
 
-from onward.flows import notes, stored_form
-from onward.flows.declared_form import declared_schema
-from onward.flows.errors import DefinitionError, InputError
-from onward.flows.faults import (
+from onward.errors import DefinitionError, InputError
+from onward.values import notes, stored_form
+from onward.values.declared_form import declared_schema
+from onward.values.faults import (
     Fault,
     builtin_image,
     describe,
@@ -22,8 +22,8 @@ from onward.flows.faults import (
     holds_iterator,
     parts,
 )
-from onward.flows.iterables import drain
-from onward.flows.json_text import (
+from onward.values.iterables import drain
+from onward.values.json_text import (
     ENVELOPE,
     MAX_DEPTH,
     MAX_VALUE_BYTES,
@@ -35,8 +35,8 @@ from onward.flows.json_text import (
     split_list,
     unpack,
 )
-from onward.flows.plain_types import plain_validator
-from onward.flows.type_names import type_name
+from onward.values.plain_types import plain_validator
+from onward.values.type_names import type_name
 
 __all__ = ["MAX_DEPTH", "MAX_VALUE_BYTES", "Codec", "canonical_digest", "join_list", "split_list"]
 

@@ -34,9 +34,9 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel, RootModel, Secret
 from pydantic_core import SchemaValidator, TzInfo, core_schema, to_json, to_jsonable_python
 
-from onward.flows.faults import builtin_image, find_change, parts
-from onward.flows.json_text import Note
-from onward.flows.type_names import generic_parts
+from onward.values.faults import builtin_image, find_change, parts
+from onward.values.json_text import Note
+from onward.values.type_names import generic_parts
 
 LEAF_TYPES: dict[type, str] = {
     type(Path()): "path",

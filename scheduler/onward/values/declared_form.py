@@ -7,8 +7,8 @@ from typing import Any, cast, get_type_hints
 from pydantic import ConfigDict, TypeAdapter
 from pydantic_core import core_schema
 
-from onward.flows.stored_form import Node, nodes, rewrite
-from onward.flows.type_names import generic_parts
+from onward.values.stored_form import Node, nodes, rewrite
+from onward.values.type_names import generic_parts
 
 LateFields = dict[type, dict[str, Any]]
 
