@@ -206,7 +206,7 @@ def test_a_decision_made_on_the_old_primary_is_stale_on_the_new_one(tmp_path):
 
         attach(app, promoted.url)
         app.run(run.id).signal("answer", 2)
-        decision = Decision(read.plan, read.state, read.field, "late")
+        decision = Decision(read.plan, read.state, read.value, "late")
         assert not runs.commit(host_of(app).ledger, decision, read.head.revision)
 
 

@@ -170,7 +170,7 @@ def test_a_cancel_lets_a_write_under_way_finish():
 
 
 def test_a_signal_is_asked_for_when_its_reader_lacks_nothing_else_and_silence_answers():
-    decision = decision_on(letter, draft=unit("SUCCESS"), send=unit("PENDING", awaiting=True), values={"v:draft": b"1"})
+    decision = decision_on(letter, draft=unit("SUCCESS"), send=unit("PENDING", awaiting=True), values={"draft": b"1"})
     run = advanced(decision)
     assert (run.head.status, decision.wake_at) == ("WAITING", NOW + 1000)
     run.now += 1000
@@ -179,8 +179,8 @@ def test_a_signal_is_asked_for_when_its_reader_lacks_nothing_else_and_silence_an
 
 @pytest.mark.parametrize(("later", "status"), [(b"1", "SUCCESS"), (b"2", "PENDING")])
 def test_an_answer_counts_for_the_values_that_its_reader_had(later, status):
-    values = {"v:draft": b"1"}
+    values = {"draft": b"1"}
     decision = decision_on(letter, draft=unit("SUCCESS"), values=values)
     assert deliver(decision, decision.plan.by_name["approved"], b"true", "ann")
-    values["v:draft"] = later
+    values["draft"] = later
     assert advanced(decision).units["approved"].status == status

@@ -12,7 +12,7 @@ from onward.client.describing import Describer, summaries
 from onward.client.report import Report, StepReport, plan_of, snapshot_of
 from onward.client.run import find_run
 from onward.client.views import ItemPage, RunDetail, RunPage, RunSummary
-from onward.coordinator.state import Unit
+from onward.coordinator.state import RUN_INPUT, Unit
 from onward.errors import InputError, NotFoundError, NoValueError
 from onward.flows.names import nearest
 from onward.flows.plan import COMPENSATE, UNDO
@@ -128,7 +128,7 @@ class Runs:
         report = self._report(run)
         if step is not None and (plan_of(found := _step(report, step)).is_map or not found.has_value):
             raise NoValueError(f"step {step} has no single value{'; list its items' * plan_of(found).is_map}")
-        stored = snapshot_of(report).field("input" if step is None else f"v:{step}")
+        stored = snapshot_of(report).value(RUN_INPUT if step is None else step)
         return Describer(report).masked(snapshot_of(report).plan.schemas.get(step or "", {}), stored)
 
     def made_good(self, run: str | Report[Any]) -> dict[str, str]:

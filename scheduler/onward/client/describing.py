@@ -8,11 +8,12 @@ from typing import Any
 from onward.client.dead_letters import DeadLetter
 from onward.client.report import Report, StepReport, moment, plan_of, snapshot_of, unit_of
 from onward.client.views import ItemCounts, ItemPage, ItemView, NoteView, RunDetail, RunSummary, Shown, StepView
-from onward.coordinator.state import Head, Tally, Unit, earlier_input_field
+from onward.coordinator.state import RUN_INPUT, Head, Tally, Unit, earlier_input
 from onward.errors import InputError
 from onward.flows.plan import RUN, Mode
 from onward.ledger import browsing, runs
 from onward.ledger.address import Address
+from onward.ledger.browsing import Small
 from onward.ledger.ledger import Ledger
 from onward.runtime.child_runs import child_id
 from onward.runtime.outcomes import key_of
@@ -74,11 +75,11 @@ class Describer:
         steps = list(report.steps.values())
         # The result comes early, so that it is not the value that the budget leaves out.
         valued = sorted((step.name for step in steps if unit_of(step).has_value), key=lambda name: name != plan.result)
-        earlier = [earlier_input_field(number + 1) for number in range(head.earlier_inputs)]
-        fields = ["input", *(f"v:{name}" for name in valued), *earlier]
-        stored = browsing.read_small(self._ledger, self._run_id, fields, VALUE_BYTES, TOTAL_BYTES)
+        earlier = [earlier_input(number + 1) for number in range(head.earlier_inputs)]
+        names = [RUN_INPUT, *valued, *earlier]
+        stored = browsing.read_small_values(self._ledger, self._run_id, names, VALUE_BYTES, TOTAL_BYTES)
         previewed = [step.name for step in steps if plan_of(step).is_map][:PREVIEW_MAPS]
-        views = {step.name: self._step(step, stored.get(f"v:{step.name}"), step.name in previewed) for step in steps}
+        views = {step.name: self._step(step, stored.get(step.name), step.name in previewed) for step in steps}
         return RunDetail(
             **vars(summarise(self._ledger, self._run_id, head)),
             now=moment(snapshot_of(report).now),
@@ -87,7 +88,7 @@ class Describer:
             trusted=report.trusted,
             priority=head.priority,
             deadline=moment(head.deadline) if head.deadline else None,
-            input=self.shown(plan.schemas[""], stored.get("input")),
+            input=self.shown(plan.schemas[""], stored.get(RUN_INPUT)),
             earlier_inputs=[self.shown(plan.schemas[""], stored.get(name)) for name in earlier],
             result=plan.result,
             value=views[plan.result].value if report.has_value else None,
@@ -143,23 +144,22 @@ class Describer:
             found = list(browsing.item_units(ledger, run_id, step.name, range(tally.total)[start : start + limit + 1]))
         units = dict(found[:limit])
 
-        def read(owner: str, kind: str) -> dict[str, bytes | int]:
-            fields = [f"{kind}:{index}" for index in units]
-            return browsing.read_small(ledger, run_id, fields, VALUE_BYTES, TOTAL_BYTES // 4, items_of=owner)
+        def read(owner: str, part: browsing.ItemPart) -> dict[int, Small]:
+            return browsing.read_small_items(ledger, run_id, owner, part, units, VALUE_BYTES, TOTAL_BYTES // 4)
 
         upstream, keyed_by = plan_of(step).upstream, plan_of(step).keyed_by
-        stored = read(step.name, "v") | (read(keyed_by, "k") if keyed_by else {})
-        given = read(upstream, "v") if upstream else read(step.name, "a")
+        values, keys = read(step.name, "value"), read(keyed_by, "key") if keyed_by else {}
+        given = read(upstream, "value") if upstream else read(step.name, "argument")
         items = [
-            self._item(step, index, unit, stored, given.get(f"{'v' if upstream else 'a'}:{index}"))
+            self._item(step, index, unit, values.get(index), keys.get(index), given.get(index))
             for index, unit in units.items()
         ]
         return ItemPage(items, found[limit][0] if len(found) > limit else None)
 
     def _item(
-        self, step: StepReport, index: int, unit: Unit, stored: dict[str, bytes | int], given: bytes | int | None
+        self, step: StepReport, index: int, unit: Unit, value: Small | None, key: Small | None, given: Small | None
     ) -> ItemView:
-        history, key = step.history(index) if unit.started else [], stored.get(f"k:{index}")
+        history = step.history(index) if unit.started else []
         logged = (one.error for one in history if one.error and unit.error and one.error.id == unit.error.id)
         return ItemView(
             index=index,
@@ -167,9 +167,7 @@ class Describer:
             status=unit.status,
             uncertain=unit.unsure and unit.closed,
             input=self._argument(step, given),
-            value=self.shown(self._plan.schemas.get(step.name, {}), stored.get(f"v:{index}"))
-            if unit.has_value
-            else None,
+            value=self.shown(self._plan.schemas.get(step.name, {}), value) if unit.has_value else None,
             error=next(logged, unit.error),
             history=history,
             child=child_id(f"{self._run_id}|{step.name}|{index}") if unit.spawned else None,

@@ -10,7 +10,7 @@ from onward.conflicts import Conflict, conflicts_in
 from onward.coordinator import gate
 from onward.coordinator.admission import LATE
 from onward.coordinator.decision import implied_entry
-from onward.coordinator.state import Entry, Phase, Tally, Unit, earlier_input_field
+from onward.coordinator.state import Entry, Phase, Tally, Unit, earlier_input
 from onward.errors import DefinitionError, InputError, NoValueError
 from onward.flows.deploys import MisfitError, RunCodec, planned
 from onward.flows.plan import StepPlan
@@ -93,7 +93,7 @@ class StepReport:
             raise NoValueError(f"step {self.name} is {self.status} and has no value{hint}")
         if self._plan.is_map:
             return [item.value for item in self.items()]
-        return self._decode(self._report._snapshot.field(f"v:{self.name}"))
+        return self._decode(self._report._snapshot.value(self.name))
 
     @property
     def counts(self) -> Tally:
@@ -255,7 +255,7 @@ class Report(Generic[T_co]):
     def earlier_inputs(self) -> list[Any]:
         """The inputs that replays have replaced, oldest first, as plain data with their secrets masked."""
         numbers, schema = range(1, self._snapshot.head.earlier_inputs + 1), self._snapshot.plan.schemas[""]
-        return [mask(schema, self._snapshot.field(earlier_input_field(number))) for number in numbers]
+        return [mask(schema, self._snapshot.value(earlier_input(number))) for number in numbers]
 
     @property
     def gaps(self) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 from onward.client.client import Client
 from onward.client.run import Run
 from onward.client.spool import Spool
+from onward.coordinator.state import RUN_INPUT
 from onward.errors import InputError, KeyConflictError, NotFoundError, OnwardError
 from onward.flows.plan import Plan
 from onward.flows.submit_options import NO_OPTIONS, Options
@@ -53,7 +54,7 @@ class Sender:
         try:
             if not run_id:
                 return None
-            stored = runs.read_run(ledger, run_id).field("input")
+            stored = runs.read_run(ledger, run_id).value(RUN_INPUT)
             return run_id if equal(decode(stored), decode(data)) else None
         except (NotFoundError, InputError):
             return None

@@ -19,14 +19,15 @@ class Decision:
 
     plan: Plan
     run: RunState
-    read: Callable[[str], bytes]  # gives the run's stored "input", or "v:" and a step's name
+    read: Callable[[str], bytes]  # gives a stored value by its name
     id: str = ""
     moves: dict[str, Move] = field(default_factory=dict)
     dropped: list[str] = field(default_factory=list)  # steps that today's code does not have
     new_letters: list[Letter] = field(default_factory=list)
     closed_letters: list[str] = field(default_factory=list)
     cancel_children: list[str] = field(default_factory=list)
-    fields: dict[str, bytes] = field(default_factory=dict)
+    inputs_set: dict[str, bytes] = field(default_factory=dict)  # by the value's name
+    resolutions: dict[str, bytes] = field(default_factory=dict)  # by map: what a person said of its uncertain writes
     questions: dict[str, Question | None] = field(default_factory=dict)
     answers: dict[str, Answer] = field(default_factory=dict)
     stops: bool = False  # workers must look whether their attempts are still wanted
@@ -53,7 +54,7 @@ class Decision:
     def value(self, name: str) -> bytes:
         """The JSON of a step that has a value."""
         move = self.moves.get(name)
-        return move.value if move and move.value else self.read(f"v:{name}")
+        return move.value if move and move.value else self.read(name)
 
     def trial(self) -> "Decision":
         """A decision on a copy of the run, to see what a change would do."""

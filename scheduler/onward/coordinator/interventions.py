@@ -11,7 +11,7 @@ from onward.coordinator.decision import Decision
 from onward.coordinator.letters import topic, withdraw_letter
 from onward.coordinator.resetting import reset, with_downstream
 from onward.coordinator.standing import kept_in_replay, moved_past, stands
-from onward.coordinator.state import Letter, Move, Phase, Unit, earlier_input_field
+from onward.coordinator.state import RUN_INPUT, Letter, Move, Phase, Unit, earlier_input
 from onward.errors import NotFoundError, ReplayError
 from onward.flows.names import nearest
 from onward.flows.plan import COMPENSATE, RECONCILE, RUN, UNDO, Mode, Plan, StepPlan
@@ -87,11 +87,11 @@ def replay(decision: Decision, wish: Replay) -> list[str]:
 
 def _replace_input(decision: Decision, data: bytes) -> bool:
     """Give the run a new input, and keep the one that it had. False if the two are equal."""
-    earlier = decision.read("input")
+    earlier = decision.read(RUN_INPUT)
     if canonical_digest(earlier) == canonical_digest(data):
         return False
     decision.head.earlier_inputs += 1
-    decision.fields |= {"input": data, earlier_input_field(decision.head.earlier_inputs): earlier}
+    decision.inputs_set |= {RUN_INPUT: data, earlier_input(decision.head.earlier_inputs): earlier}
     return True
 
 
@@ -192,7 +192,7 @@ def _resolve_writes(decision: Decision, resolved: Mapping[str, bytes | None]) ->
             )
         if step.is_map:
             texts = {name: value and value.decode() for name, value in words.items()}
-            decision.fields[f"resolved:{step.name}"] = msgspec.json.encode(texts)
+            decision.resolutions[step.name] = msgspec.json.encode(texts)
         elif step.name in words:
             decision.move(step, on_operators_word(decision.unit(step), words[step.name]))
             answered += [step.name] * (words[step.name] is not None)

@@ -18,13 +18,21 @@ _REDONE = frozenset(
     {StepStatus.FAILED_FINAL, StepStatus.SKIPPED, StepStatus.BLOCKED, StepStatus.CANCELLED, StepStatus.UNDONE}
 )
 
+# Fields that are stored under shorter names.
+STORED_NAMES = {
+    "has_questions": "conflicted",
+}
+
 # Why a step that did not answer has a value all the same.
 PARTIAL, DEFAULT, STALE = "partial", "default", "stale"
 
+# A run's values go by the names of their steps. Its inputs have names that no step can have.
+RUN_INPUT, PROPOSED_INPUT = "", "input:proposed"
 
-def earlier_input_field(number: int) -> str:
-    """Where a run keeps an input that a replay has replaced. They count from 1."""
-    return f"v:input:{number}"
+
+def earlier_input(number: int) -> str:
+    """The name of an input that a replay has replaced. They count from 1."""
+    return f"input:{number}"
 
 
 class Phase(StrEnum):
@@ -65,7 +73,7 @@ class LostAttempt(Struct, frozen=True, array_like=True):
     was_alone: bool
 
 
-class Unit(Struct, omit_defaults=True, rename={"has_questions": "conflicted"}):
+class Unit(Struct, omit_defaults=True, rename=STORED_NAMES):
     """One step, or one item of a map."""
 
     status: StepStatus = StepStatus.PENDING
@@ -220,7 +228,7 @@ class LateWrite(Struct, omit_defaults=True, tag=True):
     stands_apart: bool = False  # no unit's state shows this write, so no undo or replay knows of it
 
 
-class Head(Struct, omit_defaults=True, rename={"has_questions": "conflicted"}):
+class Head(Struct, omit_defaults=True, rename=STORED_NAMES):
     """What belongs to a run as a whole."""
 
     plan: str

@@ -2,13 +2,11 @@
 
 from datetime import datetime
 
-import msgspec
 from msgspec import Struct
 
-from onward.ledger.keys import Key
+from onward.ledger import tables
 from onward.ledger.ledger import Ledger
-from onward.ledger.link import Command
-from onward.ledger.records import to_json
+from onward.ledger.tables import Table
 
 
 class DrillResult(Struct, frozen=True):
@@ -38,24 +36,21 @@ class Pending(Struct, frozen=True):
 
 def add_pending(ledger: Ledger, pending: Pending) -> None:
     """Leave a drill for whoever sees its run end."""
-    ledger.ask("HSET", Key.PENDING_DRILLS, pending.drill.run_id, to_json(pending))
+    tables.put(ledger, Table.PENDING_DRILLS, pending.drill.run_id, pending)
 
 
 def read_pending(ledger: Ledger) -> list[Pending]:
     """The drills that have no result yet."""
-    return [msgspec.json.decode(stored, type=Pending) for stored in ledger.ask("HVALS", Key.PENDING_DRILLS)]
+    return tables.read(ledger, Table.PENDING_DRILLS, Pending)
 
 
 def record(ledger: Ledger, result: DrillResult) -> None:
     """Keep a result, unless a drill that began later has one already."""
-    commands: list[Command] = [("HDEL", ledger.prefix + Key.PENDING_DRILLS, result.run_id)]
-    stored = ledger.ask("HGET", Key.DRILLS, result.name)
-    if not stored or msgspec.json.decode(stored, type=DrillResult).at <= result.at:
-        commands.insert(0, ("HSET", ledger.prefix + Key.DRILLS, result.name, to_json(result)))
-    ledger.link.call_many(commands)
+    if not any(other.name == result.name and other.at > result.at for other in read_results(ledger)):
+        tables.put(ledger, Table.DRILLS, result.name, result)
+    tables.delete(ledger, Table.PENDING_DRILLS, result.run_id)
 
 
 def read_results(ledger: Ledger) -> list[DrillResult]:
     """The last result of every fallback that was ever drilled, by name."""
-    results = (msgspec.json.decode(stored, type=DrillResult) for stored in ledger.ask("HVALS", Key.DRILLS))
-    return sorted(results, key=lambda result: result.name)
+    return sorted(tables.read(ledger, Table.DRILLS, DrillResult), key=lambda result: result.name)

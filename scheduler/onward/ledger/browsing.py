@@ -1,12 +1,13 @@
 """Finding runs, and reading parts of one without reading all of it."""
 
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice, product
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from onward.coordinator.state import Head, Tally, Unit
 from onward.ledger import records
+from onward.ledger.keys import Field, Key, RunKey, value_field
 from onward.ledger.ledger import Ledger
 from onward.ledger.link import Command
 from onward.ledger.runs import PAGE
@@ -15,17 +16,20 @@ from onward.statuses import RunStatus, StepStatus
 Index: TypeAlias = tuple[str, RunStatus]
 Position: TypeAlias = tuple[int, str]  # when a run got its status, and its id
 
+Small: TypeAlias = bytes | int
+ItemPart: TypeAlias = Literal["value", "argument", "key"]
+_ITEM_FIELDS = {"value": Field.VALUE, "argument": Field.ARGUMENT, "key": Field.ITEM_KEY}
 SMALL_HISTORY = 20_000
 _UNEVENTFUL = frozenset({StepStatus.PENDING, StepStatus.RUNNING, StepStatus.SUCCESS})
 
 
 def flow_names(ledger: Ledger) -> list[str]:
     """Every flow that was ever registered."""
-    return sorted(name.decode() for name in ledger.ask("HKEYS", "flows"))
+    return sorted(name.decode() for name in ledger.ask("HKEYS", Key.FLOWS))
 
 
 def _key(ledger: Ledger, index: Index) -> str:
-    return f"{ledger.prefix}runs:{index[0]}:{index[1]}"
+    return f"{ledger.prefix}{Key.RUN_INDEX}{index[0]}:{index[1]}"
 
 
 def _ask_many(ledger: Ledger, commands: Sequence[Command]) -> list[list[bytes]]:
@@ -63,15 +67,27 @@ def newest_runs(
 
 def read_heads(ledger: Ledger, ids: Sequence[str]) -> dict[str, Head]:
     """The heads of those runs that are still stored, in the order given."""
-    stored = _ask_many(ledger, [("HMGET", f"{ledger.prefix}run:{run_id}", "head") for run_id in ids])
+    stored = _ask_many(ledger, [("HMGET", ledger.prefix + Key.RUN + run_id, Field.HEAD) for run_id in ids])
     return {run_id: records.unpack_head(head) for run_id, (head,) in zip(ids, stored, strict=True) if head}
 
 
-def read_small(
-    ledger: Ledger, run_id: str, fields: Sequence[str], each: int, total: int, *, items_of: str | None = None
-) -> dict[str, bytes | int]:
-    """Fields of a run, or of a map's items. One that is over `each` bytes, or past `total`, gives only its size."""
-    key = f"{ledger.prefix}run:{run_id}" + (f":items:{items_of}" if items_of else "")
+def read_small_values(ledger: Ledger, run_id: str, names: Sequence[str], each: int, total: int) -> dict[str, Small]:
+    """A run's values by their names. One that is over `each` bytes, or past `total`, gives only its size."""
+    found = _read_small(ledger, Key.RUN + run_id, [*map(value_field, names)], each, total)
+    return {name: found[field] for name in names if (field := value_field(name)) in found}
+
+
+def read_small_items(
+    ledger: Ledger, run_id: str, step: str, part: ItemPart, indexes: Collection[int], each: int, total: int
+) -> dict[int, Small]:
+    """The same for one part of some of a map's items."""
+    fields = {index: f"{_ITEM_FIELDS[part]}{index}" for index in indexes}
+    found = _read_small(ledger, Key.RUN + run_id + RunKey.ITEMS + step, [*fields.values()], each, total)
+    return {index: found[field] for index, field in fields.items() if field in found}
+
+
+def _read_small(ledger: Ledger, key: str, fields: Sequence[str], each: int, total: int) -> dict[str, Small]:
+    key = ledger.prefix + key
     sizes = ledger.link.call_many([("HSTRLEN", key, field) for field in fields]) if fields else []
     found: dict[str, bytes | int] = {field: size for field, size in zip(fields, sizes, strict=True) if size}
     small = []
@@ -87,7 +103,9 @@ def item_units(ledger: Ledger, run_id: str, step: str, indexes: Sequence[int]) -
     """The records of some of a map's items, a page at a time."""
     for first in range(0, len(indexes), PAGE):
         page = indexes[first : first + PAGE]
-        stored = ledger.ask("HMGET", f"run:{run_id}:items:{step}", *[b"s:%d" % index for index in page])
+        stored = ledger.ask(
+            "HMGET", Key.RUN + run_id + RunKey.ITEMS + step, *[f"{Field.STATE}{index}" for index in page]
+        )
         yield from zip(page, map(records.unpack_unit, stored), strict=True)
 
 
@@ -100,8 +118,8 @@ def troubled_items(
         return (pair for pair in item_units(ledger, run_id, step, indexes) if pair[1].status not in _UNEVENTFUL)
 
     # An item that failed has a history, so a few failures are found without reading every item.
-    if ledger.ask("HLEN", f"run:{run_id}:history") <= SMALL_HISTORY:
-        fields = (field.split(b"|") for field in ledger.ask("HKEYS", f"run:{run_id}:history"))
+    if ledger.ask("HLEN", Key.RUN + run_id + RunKey.HISTORY) <= SMALL_HISTORY:
+        fields = (field.split(b"|") for field in ledger.ask("HKEYS", Key.RUN + run_id + RunKey.HISTORY))
         name = step.encode()
         logged = list(among(sorted({int(item) for owner, item, _ in fields if owner == name and item})))
         if sum(unit.closed for _, unit in logged) >= tally.closed - tally.ok + tally.degraded + tally.repaired:
@@ -111,4 +129,4 @@ def troubled_items(
 
 def count_children(ledger: Ledger, run_id: str, step: str) -> int:
     """How many runs a step has started."""
-    return int(ledger.ask("LLEN", f"run:{run_id}:children:{step}"))
+    return int(ledger.ask("LLEN", Key.RUN + run_id + RunKey.CHILDREN + step))

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import msgspec
 
 from onward.ledger import records
+from onward.ledger.keys import Key
 from onward.ledger.ledger import Ledger
 
 Layer: TypeAlias = dict[str, dict[str, Any]]
@@ -35,7 +36,7 @@ class Config:
 
 def read_config(ledger: Ledger) -> Config:
     """The configuration as it stands."""
-    revision, releases, *maps = ledger.ask("HMGET", "config", "revision", "releases", *_MAPS)
+    revision, releases, *maps = ledger.ask("HMGET", Key.CONFIG, "revision", "releases", *_MAPS)
     file, live, paused, deployed = (msgspec.json.decode(stored or b"{}") for stored in maps)
     return Config((revision or b"").decode(), file, live, paused, deployed, set(msgspec.json.decode(releases or b"[]")))
 
@@ -54,5 +55,5 @@ def change_of(config: Config, history: Mapping[str, Any] | None) -> dict[str, An
 
 def read_history(ledger: Ledger, limit: int) -> Sequence[tuple[int, dict[str, Any]]]:
     """The latest changes, newest first, each with its time."""
-    entries = (entry.partition(b" ") for entry in ledger.ask("LRANGE", "config:history", 0, limit - 1))
+    entries = (entry.partition(b" ") for entry in ledger.ask("LRANGE", Key.CONFIG_HISTORY, 0, limit - 1))
     return [(int(at), msgspec.json.decode(change)) for at, _, change in entries]

@@ -18,6 +18,7 @@ class Key(StrEnum):
     RUN = "run:"
     RUN_INDEX = "runs:"
     SUBMIT_KEY = "key:"
+    BATCH = "key::batch:"
     EXPIRY_COMPLETED = "expiry:completed"
     EXPIRY_OTHER = "expiry:other"
     EXPIRY_KEYS = "expiry:keys"
@@ -55,6 +56,7 @@ class Key(StrEnum):
     DRILLS = "drills"
     PENDING_DRILLS = "drills:pending"
     STATS = "stats"
+    CONFIRM = "confirm"  # never stays: writing it gives WAIT something to wait for
     MEMORY = "memory"
     CANARY = "canary:"
     VIRTUAL_TIME = "now"
@@ -89,7 +91,12 @@ class Field(StrEnum):
     TALLY = "t:"
     ARGUMENT = "a:"
     ITEM_KEY = "k:"
-    HAS_QUESTIONS = "conflicted"  # in the head
+    RESOLUTIONS = "resolved:"
+
+
+def value_field(name: str) -> str:
+    """The field of a step's value, or of one of the run's inputs."""
+    return Field.VALUE + name if name else Field.INPUT
 
 
 class ListKind(StrEnum):

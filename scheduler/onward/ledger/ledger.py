@@ -34,7 +34,7 @@ class Ledger:
         self.link = Link(
             address, library.build(virtual_time=virtual_time), prepare=partial(migration.upgrade, prefix=self.prefix)
         )
-        self.replicas = Replicas(self.link, f"{self.prefix}confirm", min_replicas)
+        self.replicas = Replicas(self.link, f"{self.prefix}{Key.CONFIRM}", min_replicas)
         self.may_evict = False  # true once the server was seen not to rule it out
         self._function_prefix = f"{self.link.library.name}_"
         self._app_arguments = (b"1", f"{self.prefix}{Key.CONFIG}".encode(), b"%d" % address.db)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onward.coordinator.state import Letter
+from onward.ledger.keys import Key
 from onward.ledger.ledger import Ledger
 from onward.ledger.link import Command
 from onward.ledger.records import read_letter
@@ -13,12 +14,12 @@ GROUP_ID_LENGTH = 16
 
 def read_letters(ledger: Ledger, ids: Sequence[str]) -> list[Letter]:
     """Those of the letters that are open."""
-    stored = ledger.ask("HMGET", "letters", *ids) if ids else []
+    stored = ledger.ask("HMGET", Key.LETTERS, *ids) if ids else []
     return [read_letter(letter[GROUP_ID_LENGTH:]) for letter in stored if letter]
 
 
 def _index(ledger: Ledger, group: str | None) -> str:
-    return f"{ledger.prefix}letters:group:{group}" if group else f"{ledger.prefix}letters:all"
+    return f"{ledger.prefix}{Key.LETTER_GROUP}{group}" if group else f"{ledger.prefix}{Key.LETTERS_BY_TIME}"
 
 
 def newest_ids(
@@ -46,7 +47,7 @@ class Group:
 
 def read_groups(ledger: Ledger, since: float, until: float) -> list[Group]:
     """Every group that has letters in a span of time."""
-    ids = [group.decode() for group in ledger.ask("SMEMBERS", "letters:groups")]
+    ids = [group.decode() for group in ledger.ask("SMEMBERS", Key.LETTER_GROUPS)]
     commands: list[Command] = []
     for index in (_index(ledger, group) for group in ids):
         commands += [

@@ -1,7 +1,8 @@
 """The Lua modules, joined into one Redis function library that is named after its content.
 
 Each file of `lua/` is a module that returns what it exports, and each file of `lua/transitions/` returns one
-transition. Names such as `Status.SUCCESS` and `Key.RUN` are replaced here by their values in Python.
+transition. Names such as `Status.SUCCESS` and `Key.RUN` are replaced here by their values in Python, and the names
+of records' fields by those under which they are stored.
 """
 
 import hashlib
@@ -40,6 +41,7 @@ NAMESPACES: Mapping[str, Mapping[str, object]] = {
     },
 }
 _NAME = re.compile(rf"\b({'|'.join(NAMESPACES)})\.([A-Z_]+)\b")
+_FIELD = re.compile(rf"\b({'|'.join(state.STORED_NAMES)})\b")
 
 # Redis offers Lua's standard library only during a call, so each module is run when it is first needed.
 _LOADER = """
@@ -85,7 +87,7 @@ def _sources(folder: Traversable) -> Iterator[tuple[str, str]]:
     for file in sorted(folder.iterdir(), key=lambda file: file.name):
         if file.name.endswith(".lua"):
             source = _NAME.sub(lambda found: _literal(NAMESPACES[found[1]][found[2]]), file.read_text("utf-8"))
-            yield file.name.removesuffix(".lua"), source
+            yield file.name.removesuffix(".lua"), _FIELD.sub(lambda found: state.STORED_NAMES[found[0]], source)
 
 
 @cache

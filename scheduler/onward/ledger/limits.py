@@ -3,6 +3,7 @@
 import msgspec
 from msgspec import Struct
 
+from onward.ledger.keys import Key
 from onward.ledger.ledger import Ledger, pairs
 
 
@@ -15,10 +16,10 @@ class StoredBreaker(Struct):
 
 def read_totals(ledger: Ledger) -> dict[str, int]:
     """Counts over all of a limit's keys, under "NAME|running" and "NAME|waiting". Zeros are left out."""
-    return {field.decode(): int(count) for field, count in pairs(ledger.ask("HGETALL", "limit::totals")).items()}
+    return {field.decode(): int(count) for field, count in pairs(ledger.ask("HGETALL", Key.LIMIT_TOTALS)).items()}
 
 
 def read_breakers(ledger: Ledger) -> dict[str, StoredBreaker]:
     """By "FLOW.STEP"."""
-    stored = pairs(ledger.ask("HGETALL", "breakers"))
+    stored = pairs(ledger.ask("HGETALL", Key.BREAKERS))
     return {path.decode(): msgspec.msgpack.decode(packed, type=StoredBreaker) for path, packed in stored.items()}

@@ -8,6 +8,7 @@ from typing import Any
 
 import redis
 
+from onward.ledger.keys import Key
 from onward.ledger.ledger import Ledger
 
 QUIET_SECONDS = 2.0
@@ -70,7 +71,7 @@ class Notices:
                 connection.disconnect()
 
     def _follow(self, connection: Any) -> None:
-        connection.send_command("SUBSCRIBE", f"{self._ledger.prefix}ended:{self.watcher}")
+        connection.send_command("SUBSCRIBE", f"{self._ledger.prefix}{Key.WAITER_CHANNEL}{self.watcher}")
         connection.read_response()
         # Whatever ended while there was no subscription went unheard.
         self._tell(None)

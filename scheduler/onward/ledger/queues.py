@@ -25,6 +25,11 @@ class ReadyList:
         return cls(queue, priority, ListKind(":".join(("", *kind))))
 
     @property
+    def has_suspects(self) -> bool:
+        """Whether its entries wait for a process apart."""
+        return self.kind is ListKind.SUSPECTS
+
+    @property
     def key(self) -> str:
         """Its key, without the app's prefix."""
         return f"{Key.READY_LIST}{self.queue}:{self.priority}{self.kind}"

@@ -12,7 +12,7 @@ from onward.errors import NotFoundError
 from onward.flows.plan import Plan, StepPlan
 from onward.ledger import records
 from onward.ledger.constants import HISTORY_FIRST, HISTORY_LATEST
-from onward.ledger.keys import Field, Key, RunKey
+from onward.ledger.keys import Field, Key, RunKey, value_field
 from onward.ledger.ledger import Ledger, pairs
 from onward.ledger.link import Command
 from onward.ledger.submission import new_run_id
@@ -36,7 +36,7 @@ class Snapshot:
         self.now: int = reply[0]
         self._fields: dict[bytes, bytes] = pairs(reply[1])
         self._questions = reply[2]
-        self.head: Head = records.unpack_head(self._fields[b"head"])
+        self.head: Head = records.unpack_head(self._fields[Field.HEAD.encode()])
         self._state: RunState | None = None
 
     @property
@@ -46,7 +46,7 @@ class Snapshot:
 
     def unit(self, step: StepPlan) -> Unit:
         """One step's record."""
-        packed = self._fields.get(b"s:" + step.name.encode())
+        packed = self._fields.get((Field.STATE + step.name).encode())
         return Unit(phase=Phase.READY) if packed is None and is_root(self.plan, step) else records.unpack_unit(packed)
 
     @property
@@ -54,7 +54,7 @@ class Snapshot:
         """Every record."""
         if self._state is None:
             steps = self.plan.steps
-            counts = {step.name: self._fields.get(b"t:" + step.name.encode()) for step in steps if step.is_map}
+            counts = {step.name: self._fields.get((Field.TALLY + step.name).encode()) for step in steps if step.is_map}
             self._state = RunState(
                 self.id,
                 self.now,
@@ -65,9 +65,10 @@ class Snapshot:
             )
         return self._state
 
-    def field(self, name: str) -> bytes:
-        """The JSON of "input", or of "v:" and a step's name."""
-        stored: bytes | None = self._fields.get(name.encode()) or self.ledger.ask("HGET", f"run:{self.id}", name)
+    def value(self, name: str) -> bytes:
+        """The JSON of a step's value, or of one of the run's inputs."""
+        field = value_field(name)
+        stored: bytes | None = self._fields.get(field.encode()) or self.ledger.ask("HGET", Key.RUN + self.id, field)
         if stored is None:
             raise NotFoundError(f"run {self.id} was deleted after its retention, before this value was read")
         return stored
@@ -119,6 +120,16 @@ def read_fields(ledger: Ledger, run_id: str, fields: Sequence[str]) -> list[byte
     return list(read_bounded(ledger, Key.RUN + run_id, fields, group=2))
 
 
+def read_value(ledger: Ledger, run_id: str, step: str) -> bytes | None:
+    """A step's value as it is now."""
+    return read_fields(ledger, run_id, [value_field(step)])[0]
+
+
+def read_resolutions(ledger: Ledger, run_id: str, step: str) -> bytes | None:
+    """What a person last said of a map's uncertain writes."""
+    return read_fields(ledger, run_id, [Field.RESOLUTIONS + step])[0]
+
+
 @dataclass(slots=True)
 class Item:
     """One item of a map. `value` holds the argument instead, if that was asked for."""
@@ -146,14 +157,14 @@ def read_items(
 
 def count_items(ledger: Ledger, run_id: str, step: str) -> int:
     """How many items a map has."""
-    packed = ledger.ask("HGET", f"run:{run_id}", f"t:{step}")
+    packed = ledger.ask("HGET", Key.RUN + run_id, Field.TALLY + step)
     return records.unpack_tally(packed).total if packed else 0
 
 
 def read_history(ledger: Ledger, run_id: str, step: str, item: int | None = None) -> list[Entry]:
     """A unit's logged attempts, oldest first."""
     fields = [f"{step}|{'' if item is None else item}|{slot}" for slot in range(HISTORY_SLOTS)]
-    stored = ledger.ask("HMGET", f"run:{run_id}:history", *fields)
+    stored = ledger.ask("HMGET", Key.RUN + run_id + RunKey.HISTORY, *fields)
     return sorted((records.read_entry(entry) for entry in stored if entry), key=lambda entry: entry.number)
 
 
@@ -165,7 +176,7 @@ def read_answers(ledger: Ledger, run_id: str) -> dict[str, Answer]:
 
 def read_children(ledger: Ledger, run_id: str, step: str, limit: int | None = None) -> list[str]:
     """The ids of the runs that a step has started."""
-    stored = ledger.ask("LRANGE", f"run:{run_id}:children:{step}", 0, -1 if limit is None else limit - 1)
+    stored = ledger.ask("LRANGE", Key.RUN + run_id + RunKey.CHILDREN + step, 0, -1 if limit is None else limit - 1)
     return [child.decode() for child in stored]
 
 
@@ -192,9 +203,11 @@ def commit(ledger: Ledger, decision: Decision, revision: int, *, confirmed: bool
         for new in decision.new_letters
     ]
     questions = {subject: records.to_json(new).decode() if new else "" for subject, new in decision.questions.items()}
+    fields = {value_field(name): data for name, data in decision.inputs_set.items()}
+    fields |= {Field.RESOLUTIONS + step: data for step, data in decision.resolutions.items()}
     errands = {
         "dropped": decision.dropped,
-        "fields": {name: data.decode() for name, data in decision.fields.items()},
+        "fields": {field: data.decode() for field, data in fields.items()},
         "questions": questions,
         "answers": {subject: records.to_json(new).decode() for subject, new in decision.answers.items()},
         "closed_letters": decision.closed_letters,

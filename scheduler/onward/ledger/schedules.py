@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from onward.flows.timetable import next_tick
+from onward.ledger.keys import Key
 from onward.ledger.ledger import Ledger
 
 
@@ -52,13 +53,13 @@ _unpack = msgspec.msgpack.Decoder(Stored).decode
 
 def read_all(ledger: Ledger) -> list[Stored]:
     """Every schedule, by name."""
-    return sorted(map(_unpack, ledger.ask("HVALS", "schedules")), key=lambda stored: stored.spec.name)
+    return sorted(map(_unpack, ledger.ask("HVALS", Key.SCHEDULES)), key=lambda stored: stored.spec.name)
 
 
 def arm(ledger: Ledger) -> None:
     """Give each cron schedule that has fired its next tick. Any number of workers may do this at once."""
-    if names := ledger.ask("SMEMBERS", "schedules:unarmed"):
-        for stored in map(_unpack, filter(None, ledger.ask("HMGET", "schedules", *names))):
+    if names := ledger.ask("SMEMBERS", Key.UNARMED_SCHEDULES):
+        for stored in map(_unpack, filter(None, ledger.ask("HMGET", Key.SCHEDULES, *names))):
             if stored.after:
                 spec = stored.spec
                 ledger.run("arm_schedule", spec.name, spec.cron, spec.zone, stored.after, stored.next_tick)

@@ -9,6 +9,7 @@ from typing import Any
 from onward.errors import KeyConflictError
 from onward.flows.plan import Plan
 from onward.flows.submit_options import NO_OPTIONS, Options
+from onward.ledger.keys import Key
 from onward.ledger.ledger import Ledger
 from onward.ledger.link import Command
 from onward.ledger.records import pack_set
@@ -84,5 +85,5 @@ def _pack_options(options: Options, trace: Mapping[str, str] | None) -> bytes:
 
 def run_for_key(ledger: Ledger, flow: str, key: str) -> str | None:
     """The id of the run that a submit key names."""
-    stored = ledger.ask("GET", f"key:{flow}:{key}")
+    stored = ledger.ask("GET", f"{Key.SUBMIT_KEY}{flow}:{key}")
     return stored and stored.decode().partition(" ")[0]  # type: ignore[no-any-return]

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from onward.flows.plan import RUN, Mode, Plan, StepPlan, required_sources
+from onward.ledger.keys import Field
 
 MAX_INLINE_SOURCES = 64
 
@@ -25,11 +26,11 @@ def reads_input(plan: Plan, step: StepPlan, is_item: bool) -> bool:
 
 def input_fields(plan: Plan, step: StepPlan, is_item: bool, *, with_input: bool = False) -> list[str]:
     """The run's fields for a unit: each source's record and value, the input, and for an item its map."""
-    fields = [f"{kind}:{source}" for source in read_sources(plan, step, is_item) for kind in "sv"]
+    fields = [kind + source for source in read_sources(plan, step, is_item) for kind in (Field.STATE, Field.VALUE)]
     if with_input or reads_input(plan, step, is_item):
-        fields.append("input")
+        fields.append(Field.INPUT)
     if is_item:
-        fields.append(f"s:{step.name}")
+        fields.append(Field.STATE + step.name)
     return fields
 
 

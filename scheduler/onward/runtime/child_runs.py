@@ -7,7 +7,7 @@ from onward.coordinator import gate, interventions
 from onward.coordinator.decision import Decision
 from onward.coordinator.letters import topic
 from onward.coordinator.standing import has_written, moved_past, was_replaced
-from onward.coordinator.state import Head, Tally, Unit
+from onward.coordinator.state import RUN_INPUT, Head, Tally, Unit
 from onward.errors import NOTHING, FinalError, ReplayError, UncertainError
 from onward.flows.children import PASSED, WAITS_FOR_CHILDREN, Child, Started
 from onward.flows.graph import Graph
@@ -60,7 +60,7 @@ class AttemptChildRuns:
         if attempts.spawn(host.ledger, self._work, run_id, graph.compile(), data):
             return Started(run_id, 0)
         earlier = runs.read_run(host.ledger, run_id)
-        changed = None if earlier.field("input") == data else data
+        changed = None if earlier.value(RUN_INPUT) == data else data
         count = earlier.head.replays
 
         def replay(child: Decision) -> bool:
@@ -92,7 +92,7 @@ class AttemptChildRuns:
             data, outcome = None, outcome_of(Unit(status=StepStatus.FAILED_FINAL, error=cause), NOTHING)
         else:
             assert graph.result_node
-            data = snapshot.field(f"v:{result}")
+            data = snapshot.value(result)
             outcome = outcome_of(unit, graph.result_node.codec.decode(data))
             outcome.trusted = outcome.trusted and not run.questions
         written = any(

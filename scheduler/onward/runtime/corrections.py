@@ -5,14 +5,12 @@ A caller that lacks the code stores its replay as a proposal, which the first wo
 
 from onward.coordinator import interventions
 from onward.coordinator.decision import Decision
-from onward.coordinator.state import Proposal
+from onward.coordinator.state import PROPOSED_INPUT, Proposal
 from onward.errors import OnwardError, UnavailableError
 from onward.flows.graph import Graph
 from onward.flows.plan import Plan
 from onward.runtime.host import Host
 from onward.statuses import RunStatus
-
-_PROPOSED = "v:input:proposed"
 
 
 def code_for(host: Host, plan: Plan) -> Graph | None:
@@ -28,7 +26,7 @@ def propose(decision: Decision, wish: interventions.Replay) -> str:
     resolved = {name: (value or b"").decode() for name, value in wish.resolved.items()}
     head.proposal = Proposal(decision.id, wish.by, wish.from_step or "", resolved, head.cancelled)
     head.status, head.ended, head.settled, head.cancelled = RunStatus.PENDING, False, False, False
-    decision.fields[_PROPOSED] = wish.input
+    decision.inputs_set[PROPOSED_INPUT] = wish.input
     decision.note("proposed a new input", wish.by)
     decision.wake(decision.run.now)
     return decision.id
@@ -43,7 +41,7 @@ def judge(host: Host, decision: Decision, plan: Plan) -> None:
     head.proposal, head.ended, head.settled, head.cancelled = None, True, True, proposal.cancelled
     resolved = {name: text.encode() or None for name, text in proposal.resolved.items()}
     try:
-        data = graph.input_codec.normalise(decision.read(_PROPOSED))
+        data = graph.input_codec.normalise(decision.read(PROPOSED_INPUT))
         wish = interventions.Replay(plan, proposal.from_step or None, data, resolved, proposal.by)
         interventions.replay(decision.trial(), wish)
     except UnavailableError:

@@ -37,7 +37,7 @@ def intervene(
             if len(results) == MOST_TRIES:
                 raise UnavailableError(f"run {run_id} was changed by others {MOST_TRIES} times in a row; try again")
             revision = snapshot.head.revision
-            decision = Decision(host.policy.applied_to(snapshot.plan), snapshot.state, snapshot.field, decision_id)
+            decision = Decision(host.policy.applied_to(snapshot.plan), snapshot.state, snapshot.value, decision_id)
             results.append(change(decision))
             if dry_run or not results[-1]:
                 if confirmed and not dry_run:  # it may be the repeat of a call that the replicas did not confirm

@@ -12,7 +12,6 @@ from functools import partial
 from onward.ledger import workers
 from onward.ledger.constants import HEARTBEAT_MS, KEEP_STOPS_MS
 from onward.ledger.evictions import ServerReport
-from onward.ledger.keys import ListKind
 from onward.ledger.link import Link
 from onward.ledger.queues import ReadyList
 from onward.ledger.workers import HeartbeatReply, Renewal, WorkerInfo
@@ -140,7 +139,7 @@ class Heartbeat:
             submit("recovery", session, partial(recovery.recover, host, worker, session, loss))
         for chore in self.chores if reply.has_chores else ():
             submit("chores", chore, chore)
-        suspected = {one.queue for one in map(ReadyList.named, reply.ready_lists) if one.kind is ListKind.SUSPECTS}
+        suspected = {one.queue for one in map(ReadyList.named, reply.ready_lists) if one.has_suspects}
         self._monitor.suspects_wait = bool(suspected) and not suspected.isdisjoint(self._describe().queues)
         if reply.mended:
             logger.error("the audit mended work that nothing would have moved: %s", ", ".join(reply.mended[:20]))

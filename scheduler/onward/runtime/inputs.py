@@ -85,7 +85,7 @@ class Inputs:
         """Raise `MisfitError` if the value of the step's child run is for another release to read."""
         child = self.routine.node.child_value
         if child and child.result_node and self.routine.is_forward:
-            (data,) = runs.read_fields(self.ledger, child_id(self.work.ref), [f"v:{child.result_node.name}"])
+            data = runs.read_value(self.ledger, child_id(self.work.ref), child.result_node.name)
             if data:
                 self.routine.node.codec.decode(data)
 

@@ -125,7 +125,7 @@ class _Review:
         self.shared = versions({name: inputs.units[name] for name in read_sources(routine.plan, self.step, True)})
         used = (inputs.units[name] for edge in self.step.edges for name in edge.sources)
         self.trusted = all(unit.keeps_trust for unit in used)
-        (resolved,) = runs.read_fields(inputs.ledger, work.run_id, [f"resolved:{work.step}"])
+        resolved = runs.read_resolutions(inputs.ledger, work.run_id, work.step)
         self.resolved: dict[str, str | None] = msgspec.json.decode(resolved or b"{}")
 
     def page(self, span: range) -> _Page:

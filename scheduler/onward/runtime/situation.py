@@ -156,7 +156,7 @@ class Situation:
         """The value that the unit has now."""
         work, ledger = self.work, self.host.ledger
         if work.item is None:
-            (stored,) = runs.read_fields(ledger, work.run_id, [f"v:{work.step}"])
+            stored = runs.read_value(ledger, work.run_id, work.step)
         else:
             stored = next(
                 runs.read_items(ledger, work.run_id, self.routine.step, range(work.item, work.item + 1))

@@ -178,9 +178,7 @@ def _case(graph: Graph, fault: _Fault, report: Report[Any], problems: list[str])
     result = None
     if report.has_value:
         codec = graph.nodes[graph.plan.result].codec
-        result = json.dumps(
-            mask(codec.schema(), snapshot_of(report).field(f"v:{graph.plan.result}")), ensure_ascii=False
-        )
+        result = json.dumps(mask(codec.schema(), snapshot_of(report).value(graph.plan.result)), ensure_ascii=False)
     return Case(fault.step, fault.words, report.status, result, report.gaps, blocked, report.blockers, problems)
 
 

@@ -40,7 +40,7 @@ def test_advance_changes_nothing_after_the_scripts(monkeypatch, tmp_path):
         is_handed_over = (reply.follow_ups and reply.follow_ups.decide) or (due and float(due) <= snapshot.now)
         if not is_handed_over:
             before = facts(snapshot.state)
-            decision = Decision(host_of(app).policy.applied_to(snapshot.plan), snapshot.state, snapshot.field)
+            decision = Decision(host_of(app).policy.applied_to(snapshot.plan), snapshot.state, snapshot.value)
             advance(decision)
             compared[snapshot.head.status] += 1
             if (after := facts(decision.run)) != before or decision.new_letters:

@@ -33,7 +33,7 @@ function graph.count_down(run, step, needs_admission)
   local waiting = (state.waiting or step.inputs) - 1
   if needs_admission then state.doubt = true end
   units.save(unit)
-  if waiting > 0 or state.doubt or (step.writes and (run.head[Field.HAS_QUESTIONS] or run.head.provisional)) then
+  if waiting > 0 or state.doubt or (step.writes and (run.head.has_questions or run.head.provisional)) then
     state.waiting = waiting
     if waiting == 0 then runs.need_decision(run) end
     return false
@@ -61,7 +61,7 @@ function graph.close_step(unit)
   end
   head.open = head.open - 1
   -- A run that has just got a step to run does not wait for a person.
-  local watched = head.watched and not (goes_on and answered and not head[Field.HAS_QUESTIONS] and not head.cancelled)
+  local watched = head.watched and not (goes_on and answered and not head.has_questions and not head.cancelled)
   if head.open == 0 and not head.irregular then
     head.status, head.ended, head.settled, head.open = RunStatus.COMPLETED, true, true, nil
   elseif head.open == 0 or (watched and run.plan.size <= Const.LARGE_FLOW) then

@@ -26,7 +26,7 @@ function reading.store_head(key, head)
 end
 
 function reading.run(key, head, now)
-  local questions = head[Field.HAS_QUESTIONS] and call('HGETALL', key .. RunKey.QUESTIONS)
+  local questions = head.has_questions and call('HGETALL', key .. RunKey.QUESTIONS)
   return {now, reading.fields(key, head), questions or false}
 end
 

@@ -26,7 +26,7 @@ local function apply_extras(unit, extras)
   for _, subject in ipairs(extras.withdrawn or {}) do writes.hash(run.key .. RunKey.QUESTIONS)[subject] = false end
   for subject, text in pairs(extras.questions or {}) do writes.hash(run.key .. RunKey.QUESTIONS)[subject] = text end
   if extras.questions then
-    run.head[Field.HAS_QUESTIONS], run.head.watched, run.head.irregular, run.changed = true, true, true, true
+    run.head.has_questions, run.head.watched, run.head.irregular, run.changed = true, true, true, true
   end
 end
 

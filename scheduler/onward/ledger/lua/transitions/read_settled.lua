@@ -12,7 +12,7 @@ return function(args)
     local key = context.prefix .. Key.RUN .. args[i]
     local head = reading.head(key)
     if head and not head.ended then reply[2] = 1 end
-    if not head or not head.settled or head[Field.HAS_QUESTIONS] then break end
+    if not head or not head.settled or head.has_questions then break end
     size = size + head.bytes + 100 * plans.get(head.plan).size
     if size > Const.INLINE_BYTES then break end
     reply[i + 1] = reading.fields(key, head)
