@@ -14,7 +14,7 @@ from functools import partial
 
 from benchmarks.harness import BenchmarkError, open_bench, table
 from onward import App, Run, RunStatus, needs
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.agents import (
     Assignment,
     Decision,
@@ -138,7 +138,7 @@ def measure_waiting(empty: Subject, crowded: Subject, waiting: int, jobs: int) -
     """The same jobs on a server with waiting runs and on one without, in turns."""
     runs = crowded.asking.submit_many(range(waiting))
     deadline = time.monotonic() + 300
-    while host_of(crowded.app).ledger.ask("ZCARD", f"runs:asking:{RunStatus.WAITING}") < waiting:
+    while runtime_of(crowded.app).ledger.ask("ZCARD", f"runs:asking:{RunStatus.WAITING}") < waiting:
         if time.monotonic() > deadline:
             raise BenchmarkError("The runs were not all waiting after 300 s.")
         time.sleep(0.1)

@@ -14,7 +14,7 @@ from datetime import UTC, datetime, timedelta
 
 from benchmarks.harness import BenchmarkError, open_bench, table
 from onward import App, Limit, Outcome, Run, maybe
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.ledger import server
 
 RATE = 500
@@ -69,7 +69,7 @@ def served(workers: int, processes: int) -> Iterator[Subject]:
     command = [sys.executable, "-m", "onward", "-A", "benchmarks.control:app", "worker", "-c", str(processes)]
     with open_bench() as bench, bench.running([command] * workers):
         subject = Subject(bench.server.url)
-        wait_until(lambda: len(server.live_workers(host_of(subject.app).ledger)) == workers, "The workers' start")
+        wait_until(lambda: len(server.live_workers(runtime_of(subject.app).ledger)) == workers, "The workers' start")
         values(subject.stamp.submit_many(range(500)))
         yield subject
 

@@ -15,7 +15,7 @@ import psutil
 
 from benchmarks.harness import Bench, BenchmarkError, Process, open_bench, table
 from onward import App, FinalError, context, needs
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 
 T = TypeVar("T")
 Rows = Iterator[tuple[str, str]]
@@ -211,7 +211,7 @@ def main() -> None:
     parser.add_argument("--small", action="store_true", help="a twentieth of the size, to see that it works")
     scale = 20 if parser.parse_args().small else 1
     with open_bench() as bench:
-        host_of(app).url = bench.server.url
+        runtime_of(app).url = bench.server.url
         rows = [
             *bytes_per_run(bench, 40_000 // scale),
             *waiting_steps(bench, 4000 // scale),

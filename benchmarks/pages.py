@@ -16,7 +16,7 @@ from typing import Any
 from benchmarks.harness import Bench, BenchmarkError, open_bench, table
 from onward import App, Outcome, each, gathered, needs
 from onward.admin import bulk
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.private_redis import free_port
 
 TARGET_MS = 200
@@ -169,7 +169,7 @@ def main() -> None:
     part = 25 if parser.parse_args().small else 1
     runs, letters, branches, replays = (size // part for size in (500_000, 50_000, 100_000, 20_000))
     with open_bench() as bench:
-        host_of(app).url = bench.server.url
+        runtime_of(app).url = bench.server.url
         wide_id = fill(bench, runs, letters, branches)
         rows = [
             *measure_pages(bench, wide_id, letters, branches),

@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks.harness import Bench, BenchmarkError
 from benchmarks.wide_app import app
 from onward import Run
-from onward.admin.inner import host_of, set_waiting, waiting_of
+from onward.admin.inner import runtime_of, set_waiting, waiting_of
 from onward.ledger import server
 
 ONWARD = [sys.executable, "-m", "onward", "-A", "benchmarks.wide_app:app"]
@@ -18,9 +18,9 @@ PATIENCE = 120
 
 def connect(url: str) -> None:
     """Point this process's app at a server."""
-    host_of(app).url = url
-    host_of(app).__dict__.pop("ledger", None)
-    set_waiting(app, type(waiting_of(app))(host_of(app)))
+    runtime_of(app).url = url
+    runtime_of(app).__dict__.pop("ledger", None)
+    set_waiting(app, type(waiting_of(app))(runtime_of(app)))
 
 
 def until(condition: Callable[[], object], what: str) -> None:
@@ -36,13 +36,13 @@ def until(condition: Callable[[], object], what: str) -> None:
 def workers(bench: Bench, processes: int, count: int = 1, url: str | None = None) -> Iterator[None]:
     """`count` workers of `processes` each, ready for work. They are stopped in good order."""
     command = [*ONWARD, "worker", "-c", str(processes)]
-    before = len(server.live_workers(host_of(app).ledger))
+    before = len(server.live_workers(runtime_of(app).ledger))
     with bench.running([command] * count, {"ONWARD_REDIS_URL": url or bench.server.url}) as started:
         until(lambda: all(" is ready" in one.log.read_text() for one in started), "The workers' start")
         yield
         for one in started:
             one.popen.terminate()
-        until(lambda: len(server.live_workers(host_of(app).ledger)) == before, "The workers' stop")
+        until(lambda: len(server.live_workers(runtime_of(app).ledger)) == before, "The workers' stop")
 
 
 def check(found: Any, expected: Any) -> None:

@@ -10,8 +10,8 @@ from chaos.flows import DRAFT, app
 from chaos.records import Record, read_effects, read_records
 from chaos.workload import Accepted, expected
 from onward import NotFoundError, Report, RunStatus
-from onward.admin.inner import host_of
-from onward.client.report import plan_of, unit_of
+from onward.admin.inner import runtime_of
+from onward.client.report import plan_of, state_of
 from tests.support.cluster import Cluster
 
 STALL_SECONDS = 60
@@ -55,7 +55,7 @@ class Audit:
             return
         self.statuses[report.status] += 1
         if not report.settled:
-            yield "every accepted run ends", f"{report.status}: {[unit_of(step) for step in report.steps.values()]}"
+            yield "every accepted run ends", f"{report.status}: {[state_of(step) for step in report.steps.values()]}"
             return
         wanted, got = expected(one.kind, one.n), (report.status, report.value[0] if report.has_value else None)
         if got != wanted:
@@ -127,7 +127,7 @@ def _changed_values(report: Report[Any], records: list[Record], has_failovers: b
 def count_runs(cluster: Cluster, statuses: Sequence[RunStatus]) -> int:
     """How many runs have one of some statuses."""
     with cluster.redis as client, client.pipeline() as pipe:
-        for flow in host_of(app).catalog.graphs:
+        for flow in runtime_of(app).catalog.graphs:
             for status in statuses:
                 pipe.zcard(f"{app.name}:runs:{flow}:{status}")
         return sum(pipe.execute())

@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 import psutil
 
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.ledger import releases
 from onward.ledger.keys import Key
 from onward.ledger.queues import message_lists
@@ -85,7 +85,7 @@ class Saboteur:
 
     def check_release(self) -> None:
         """Every worker is announced, and the newest release among them is in force."""
-        ledger, wanted = host_of(self._cluster.app).ledger, (len(self.workers), max(self._keeps.values()) * 1000)
+        ledger, wanted = runtime_of(self._cluster.app).ledger, (len(self.workers), max(self._keeps.values()) * 1000)
 
         def in_force() -> tuple[int, int | None]:
             retention = releases.read_retention(ledger)

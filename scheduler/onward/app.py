@@ -31,7 +31,7 @@ from onward.flows.policy import FlowOptions, Retry, StepOptions
 from onward.flows.submit_options import Key, Options, Priority
 from onward.flows.timetable import ScheduleOptions, declare
 from onward.ledger import server
-from onward.runtime.host import Host
+from onward.runtime.app_runtime import AppRuntime
 from onward.runtime.releases import LETTER_JOB, announce_without_worker
 from onward.statuses import Kind
 
@@ -59,12 +59,12 @@ class App:
 
     def __init__(self, name: str, url: str | None = None, include: Iterable[str] = ()) -> None:
         self.name = name
-        self._host = Host(Catalog(name, include), url)
-        self._client = client = Client(self._host)
+        self._runtime = AppRuntime(Catalog(name, include), url)
+        self._client = client = Client(self._runtime)
         self._sender = Sender(client)
         self.dead_letters = DeadLetters(client)
         self.drills = Drills(client)
-        self.policy = LivePolicy(self._host, self.plans)
+        self.policy = LivePolicy(self._runtime, self.plans)
         self.schedules = Schedules(
             client, {"drill": ScheduledDrills(self.drills, lambda name, fn: self.job(name=name)(fn))}
         )
@@ -78,7 +78,7 @@ class App:
     def flow(self, name: str, *, input: Any, output: Any, **options: Unpack[FlowOptions]) -> Flow[Any, Any]:
         """Declare a flow. `fail_fast` cancels the other branches once the run is bound to fail."""
         flow: Flow[Any, Any] = Flow(self._sender, name, input, output, options)
-        self._host.catalog.add(flow.graph)
+        self._runtime.catalog.add(flow.graph)
         return flow
 
     def job(self, *misuse: None, **options: Unpack[StepOptions]) -> JobDecorator:
@@ -88,7 +88,7 @@ class App:
 
         def decorate(fn: Callable[..., Any]) -> object:
             job = make_job(self._sender, fn, options)
-            self._host.catalog.add(job.graph)
+            self._runtime.catalog.add(job.graph)
             return job
 
         return cast(JobDecorator, decorate)
@@ -99,17 +99,17 @@ class App:
 
     def classify(self, rule: Rule) -> Rule:
         """Add a rule for all steps: a function from an exception to its `Kind`, or `None` to pass."""
-        self._host.catalog.rules.append(rule)
+        self._runtime.catalog.rules.append(rule)
         return rule
 
     def on_worker_start(self, hook: Hook) -> Hook:
         """Call a sync or async function in each worker process before it takes work."""
-        self._host.catalog.on_start.append(hook)
+        self._runtime.catalog.on_start.append(hook)
         return hook
 
     def on_worker_stop(self, hook: Hook) -> Hook:
         """Call a sync or async function in each worker process as it exits in good order."""
-        self._host.catalog.on_stop.append(hook)
+        self._runtime.catalog.on_stop.append(hook)
         return hook
 
     def around_attempt(self, hook: Around) -> Around:
@@ -119,7 +119,7 @@ class App:
                 "a hook around attempts gives a sync context manager, for async steps too: "
                 "write @app.around_attempt above @contextlib.contextmanager"
             )
-        self._host.catalog.around.append(hook)
+        self._runtime.catalog.around.append(hook)
         return hook
 
     def enable_tracing(self, provider: "TracerProvider | None" = None) -> None:
@@ -132,7 +132,7 @@ class App:
             raise DefinitionError(f"app {self.name!r} has tracing enabled already")
         tracing = Tracing(self.name, provider)
         self._sender.trace = tracing.submitting
-        self._host.catalog.around.insert(0, tracing.attempt)
+        self._runtime.catalog.around.insert(0, tracing.attempt)
 
     def on_dead_letter(self, callback: OnLetter) -> OnLetter:
         """Call a sync or async function for each new dead letter: at least once, on a worker, with retries."""
@@ -150,7 +150,7 @@ class App:
 
     def load(self) -> None:
         """Import the `include` modules and check every flow, and the input of every schedule that runs one."""
-        self._host.catalog.load()
+        self._runtime.catalog.load()
         self.schedules.check()
 
     def plans(self) -> dict[str, Plan]:
@@ -173,7 +173,9 @@ class App:
     ) -> Run[Any]:
         """Submit by name, with none of the workers' code. A job's input is a mapping of its arguments."""
         plan = self.plan(name)
-        return self._sender.send(plan, stored_input(self._host, plan, input), Options.checked(key, delay, at, priority))
+        return self._sender.send(
+            plan, stored_input(self._runtime, plan, input), Options.checked(key, delay, at, priority)
+        )
 
     def run(self, id: str) -> Run[Any]:
         """The handle of a run."""
@@ -206,7 +208,7 @@ class App:
         """The ordinary Celery app that moves the work."""
         from onward.celery_adapter.app import make_celery
 
-        return make_celery(self._host)
+        return make_celery(self._runtime)
 
     def serve(
         self,
@@ -231,29 +233,29 @@ class App:
         reimporting.take_over(self)
         check_worker(queues, processes, pool, log_level)
         quota = Quota.checked(max_steps, max_memory)
-        self._host.catalog.import_modules()
+        self._runtime.catalog.import_modules()
         self.schedules.read_file()
         schedules = self.schedules.compile()
-        self._host.ledger.upgrade_when_free()
+        self._runtime.ledger.upgrade_when_free()
         self.load()
-        leftovers = Leftovers.find(self._host)
+        leftovers = Leftovers.find(self._runtime)
         release = checked_release(self._client, self.policy, schedules)
         program = reimporting.program_for(self) if leftovers else None
         logs.install(self.celery)
         self._client.waiting.steps_may_wait = pool == "async"
-        worker = Worker(self._host, self.celery, release, queues, processes or os.cpu_count() or 1, pool, quota)
+        worker = Worker(self._runtime, self.celery, release, queues, processes or os.cpu_count() or 1, pool, quota)
         worker.main.heartbeat.chores += [self.schedules.tend, self.drills.collect]
         return worker.run(log_level, leftovers, program)
 
     def resume_submits(self) -> None:
         """Take submits again after Redis has evicted keys. Raises `ConfigError` if it says that it still may."""
-        server.check_server(self._host.ledger, resumes=True)
+        server.check_server(self._runtime.ledger, resumes=True)
 
     def announce(self) -> None:
         """Register this process's flows. If no worker is live, its policy file and retention take effect too."""
         self.load()
-        announce_without_worker(self._host, checked_release(self._client, self.policy))
-        self._host.follow_policy()
+        announce_without_worker(self._runtime, checked_release(self._client, self.policy))
+        self._runtime.follow_policy()
 
 
 def _is_async(fn: object) -> bool:

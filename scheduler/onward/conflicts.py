@@ -12,7 +12,7 @@ from onward.errors import FinalError, InputError, NotFoundError
 from onward.flows.names import nearest
 from onward.ledger import runs
 from onward.runtime import decisions
-from onward.runtime.host import Host
+from onward.runtime.app_runtime import AppRuntime
 from onward.runtime.questions import AttemptQuestions
 from onward.values.schemas import encode_by_schema
 
@@ -75,7 +75,7 @@ def conflicts_in(run: RunState) -> list[Conflict]:
     ]
 
 
-def rule(host: Host, run_id: str, name: str, choice: object, by: str) -> bool:
+def rule(runtime: AppRuntime, run_id: str, name: str, choice: object, by: str) -> bool:
     """Settle the conflict that is named "conflict:CLAIM". False if a ruling had counted already."""
     claim = name.removeprefix(CONFLICT_PREFIX)
     ruling = encode_by_schema(_RULING, choice, f"the ruling on {claim}")
@@ -83,7 +83,7 @@ def rule(host: Host, run_id: str, name: str, choice: object, by: str) -> bool:
     def change(decision: Decision) -> bool:
         asked = decision.run.questions
         if claim not in asked:
-            if claim in runs.read_answers(host.ledger, run_id):
+            if claim in runs.read_answers(runtime.ledger, run_id):
                 return False
             raise NotFoundError(f"run {run_id} has no conflict on {claim!r}{nearest(claim, asked)}")
         known = [candidate["artifact_id"] for candidate in asked[claim].details["candidates"]]
@@ -93,4 +93,4 @@ def rule(host: Host, run_id: str, name: str, choice: object, by: str) -> bool:
             decision.note(f"ruled on {claim}", by)
         return counts
 
-    return decisions.intervene(host, run_id, change)
+    return decisions.intervene(runtime, run_id, change)

@@ -15,7 +15,7 @@ import redis
 from celery import Celery
 
 from onward import App, CeleryTask, DefinitionError, Limit, Retry, celery_map, celery_step, each, needs
-from onward.client.report import unit_of
+from onward.client.report import state_of
 from onward.private_redis import PrivateRedis, free_port
 from tests.support.cluster import ROOT
 from tests.support.journal import events, record, until
@@ -230,8 +230,8 @@ class TestOnSharedWorkers:
         run = writing.submit(name := ticket("held"))
         until(lambda: calls(name))
         run.cancel()
-        polled = unit_of(run.report().steps["price"]).started
-        until(lambda: unit_of(run.report().steps["price"]).started > polled)
+        polled = state_of(run.report().steps["price"]).started
+        until(lambda: state_of(run.report().steps["price"]).started > polled)
         release(name)
         assert run.wait(20, settled=True).steps["price"].status == "UNDONE"
         assert events(run) == ["refund 42"]

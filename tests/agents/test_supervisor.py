@@ -14,7 +14,7 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 from onward import App, DefinitionError, FinalError, Outcome, Retry, TransientError, maybe, needs
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.agents import (
     Assignment,
     Decision,
@@ -253,7 +253,7 @@ class TestOnSharedWorkers:
     def test_a_late_round_stores_no_more_than_an_early_one(self):
         run = play("new goal", flow=lengthy)
         assert run.wait(30).value.rounds == 12
-        sizes = list(map(len, read_journal(host_of(app).ledger, f"{run.id}|lead")))
+        sizes = list(map(len, read_journal(runtime_of(app).ledger, f"{run.id}|lead")))
         assert (len(sizes), sum(sizes[-2:]) < 1.2 * sum(sizes[2:4])) == (24, True)
 
     def test_a_decider_that_repeats_itself_pays_once(self):

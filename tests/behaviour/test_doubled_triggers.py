@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from onward import App, needs
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.runtime.decisions import decide
 from tests.support.journal import seen, switch_on, until
 from tests.support.script import Script, act, calls, play, settle
@@ -52,7 +52,7 @@ def test_doubled_messages_and_decisions_act_once(own_cluster, pool):
     def trigger_again():
         client.lpush(queue, *messages * 3)
         with ThreadPoolExecutor(6) as threads:
-            list(threads.map(lambda run: decide(host_of(app), run.id), [*waiting] * 3))
+            list(threads.map(lambda run: decide(runtime_of(app), run.id), [*waiting] * 3))
 
     trigger_again()
     own_cluster.start_worker(3, "compensation")

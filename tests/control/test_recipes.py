@@ -13,7 +13,7 @@ from django.db import connection, transaction
 from django.db.backends.signals import connection_created
 
 from onward import Retry, TransientError
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.ledger.submission import run_for_key
 from tests.docs.test_examples import blocks
 from tests.support.cluster import ROOT
@@ -83,7 +83,7 @@ def test_django_submits_on_commit_only():
     set_up_django(":memory:")
 
     def run_of(order_id):
-        return run_for_key(host_of(app).ledger, "send_receipt", f"order-{order_id}")
+        return run_for_key(runtime_of(app).ledger, "send_receipt", f"order-{order_id}")
 
     with transaction.atomic():
         page.send_receipt_on_commit(1)

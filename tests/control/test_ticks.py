@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from onward import App, NotFoundError
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.client.releases import checked_release
 from onward.ledger import workers
 from onward.ledger.address import parse_url
@@ -37,14 +37,14 @@ class Site:
 
     def deploy(self, **declared):
         self.app = app = App("ticks")
-        host_of(app).ledger = self.ledger
+        runtime_of(app).ledger = self.ledger
 
         @app.job()
         def report(days: int = 1) -> None: ...
 
         for name, options in declared.items():
             app.schedule(name, run=report, **{"overlap": "allow"} | options)
-        announcer = Announcer(host_of(app), "worker", checked_release(app, app.schedules.compile()))
+        announcer = Announcer(runtime_of(app), "worker", checked_release(app, app.schedules.compile()))
         announcer.announce()
         announcer.follow()
 

@@ -5,8 +5,8 @@ import signal
 import pytest
 
 from onward.admin.doctor import health
-from onward.admin.inner import host_of
-from onward.client.report import unit_of
+from onward.admin.inner import runtime_of
+from onward.client.report import state_of
 from onward.ledger import queues
 from tests.faults import flows
 from tests.faults.flows import TARGET, app  # noqa: F401
@@ -32,7 +32,7 @@ def test_a_drain_finishes_what_it_can_heeds_cancels_and_hands_back_the_rest_for_
     assert finishes.wait(30).status == "COMPLETED"
     cancelled.cancel()
     until(lambda: not any(cancelled.id.encode() in ref for ref in held_refs(own_cluster)))
-    until(lambda: queues.count_messages(host_of(app).ledger, "default"))
+    until(lambda: queues.count_messages(runtime_of(app).ledger, "default"))
     assert endless.report().steps["held_default"].status == "RUNNING"
 
     assert worker.process.wait(30) == 0
@@ -78,7 +78,7 @@ def test_a_second_ctrl_c_hands_everything_back_at_once(own_cluster, pool):
     worker.signal_group(signal.SIGINT)
     worker.process.wait(15)
     step = run.report().steps["held_default"]
-    assert (unit_of(step).phase, step.attempts, unit_of(step).crashes) == ("ready", 0, 0)
+    assert (state_of(step).phase, step.attempts, state_of(step).crashes) == ("ready", 0, 0)
     assert "Traceback" not in worker.log
 
 

@@ -13,7 +13,7 @@ import pytest
 
 from onward import UnavailableError
 from onward.admin.doctor import diagnose
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.coordinator.decision import Decision
 from onward.ledger import replication, runs, server
 from tests.faults import writing
@@ -161,7 +161,7 @@ def test_a_write_is_not_called_before_a_replica_has_its_start(tmp_path, pool):
             switch_on(read, "go")
             assert read.wait(30).value == "read"  # other steps do not wait for replicas
 
-            host_of(app).ledger.replicas.minimum = 0
+            runtime_of(app).ledger.replicas.minimum = 0
             app.policy.resume("flow", "write")
             until(lambda: "only 0 of 1 replicas confirmed" in worker.log)
             assert not entries(write)
@@ -197,17 +197,17 @@ def test_a_result_that_only_the_old_primary_got_is_sent_again(tmp_path, pool):
 
 def test_a_decision_made_on_the_old_primary_is_stale_on_the_new_one(tmp_path):
     with replicated(tmp_path, replicas=1, sentinels=0) as (group, _):
-        run, old = writing.approval.submit(1), host_of(app).ledger
+        run, old = writing.approval.submit(1), runtime_of(app).ledger
         old.replicas.minimum, promoted = 0, group.servers[1]
         client_of(promoted.port).replicaof("NO", "ONE")
         run.signal("answer", 1)
         read = runs.read_to_decide(old, run.id, busy=False)
-        until(lambda: server.server_time(old) > read.state.now)
+        until(lambda: server.server_time(old) > read.run_state.now)
 
         attach(app, promoted.url)
         app.run(run.id).signal("answer", 2)
-        decision = Decision(read.plan, read.state, read.value, "late")
-        assert not runs.commit(host_of(app).ledger, decision, read.head.revision)
+        decision = Decision(read.plan, read.run_state, read.value, "late")
+        assert not runs.commit(runtime_of(app).ledger, decision, read.head.revision)
 
 
 def test_replicas_are_waited_for_as_they_come_and_go(tmp_path):

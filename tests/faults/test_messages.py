@@ -3,7 +3,7 @@
 import base64
 import json
 
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.ledger.queues import count_messages, message_lists
 from tests.faults import flows
 from tests.faults.flows import TARGET, app  # noqa: F401
@@ -80,7 +80,7 @@ def test_vanished_messages_are_sent_again_and_a_backlog_needs_one(own_cluster):
 
     own_cluster.start_worker(1, "a")
     assert [run.wait(20).value for run in unannounced] == [*map(str, range(500))]
-    assert count_messages(host_of(app).ledger, "default") == 1
+    assert count_messages(runtime_of(app).ledger, "default") == 1
     switch_on(blocker, "go")
     assert [run.wait(20).value for run in backlog] == [*map(str, range(500))]
     own_cluster.assert_no_leaks()

@@ -13,7 +13,7 @@ import redis
 
 from onward import RedisFullError, UnavailableError
 from onward.admin.doctor import diagnose
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.private_redis import PrivateRedis, find_server, free_port
 from tests.faults import flows
 from tests.faults.flows import TARGET, app
@@ -207,9 +207,9 @@ def test_a_sentinel_failover_keeps_every_acknowledged_submit_and_every_worker(tm
                 flows.echo.options(key="unconfirmed").submit("x")
             return str(caught.value)
 
-        host_of(app).ledger.replicas.minimum = 1
+        runtime_of(app).ledger.replicas.minimum = 1
         until(lambda: "only 0 of 1 replicas" in refusal())
-        host_of(app).ledger.replicas.minimum = None
+        runtime_of(app).ledger.replicas.minimum = None
         assert_unharmed(workers, ending + lasting)
         cluster.start_worker(1)
         assert [run.wait(30).value for run in acknowledged] == [*map(str, range(50))]

@@ -3,7 +3,7 @@
 import time
 
 from onward import App, FinalError, each, needs
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.ledger import attempts, library, records
 from onward.runtime import recovery
 from tests.support.cluster import attach
@@ -52,13 +52,15 @@ def test_writes_from_a_repeated_reply_are_uncertain_after_a_crash(own_cluster):
     started = []
     for sequence in (1, 2, 3):
         first, again = (
-            attempts.complete_and_claim(host_of(app).ledger, profile, "session", sequence, (), 1000, woken=True).started
+            attempts.complete_and_claim(
+                runtime_of(app).ledger, profile, "session", sequence, (), 1000, woken=True
+            ).started
             for _ in range(2)
         )
         assert [work.ref for work in first] == [work.ref for work in again]
         started += again
-    loss = recovery.Loss(recovery.Cause.CRASH, begun=started[-1].unit.serial)
-    recovery.recover(host_of(app), "worker", "session", loss)
+    loss = recovery.Loss(recovery.Cause.CRASH, begun=started[-1].state.attempt_number)
+    recovery.recover(runtime_of(app), "worker", "session", loss)
     assert {run.report().steps["pay"].error.kind for run in runs} == {"uncertain"}
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 from celery.worker.control import Panel
 
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.celery_adapter.control import RemoteControl
 from onward.ledger.queues import count_messages
 from tests.faults.steered import TARGET, app, make  # noqa: F401
@@ -126,7 +126,7 @@ def test_consumers_decide_which_ready_lists_a_worker_takes_from(start, pool):
     for _ in range(3):  # a process that is awake looks at every list that it serves
         app.submit("where_a", {}).wait(20)
     assert left.report().status == "PENDING"
-    assert count_messages(host_of(app).ledger, "default") == 1
+    assert count_messages(runtime_of(app).ledger, "default") == 1
     assert remote.queues() == {"steered:queue:a"}
     assert "ok" in remote("add_consumer", queue="steered:queue:default")
     assert left.wait(20).value == remote.worker.pid

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from onward import App, DefinitionError, Outcome, each, gathered
-from onward.client.report import unit_of
+from onward.client.report import state_of
 from tests.support.cluster import is_running
 from tests.support.journal import await_at, entries, folder, record, seen, switch_on, until
 
@@ -75,7 +75,7 @@ def test_no_process_runs_more_than_max_steps_and_no_step_is_charged_or_lost(own_
     mapped = wide.submit(list(range(12)))
     reports = [run.wait(60) for run in runs]
     steps = [step for report in reports for step in report.steps.values()]
-    assert {(step.status, step.attempts, unit_of(step).crashes) for step in steps} == {("SUCCESS", 1, 0)}
+    assert {(step.status, step.attempts, state_of(step).crashes) for step in steps} == {("SUCCESS", 1, 0)}
     assert {len(entries(run)) for run in runs} == {1}
     by_process = Counter([*(report.value for report in reports), *mapped.wait(60).value])
     assert (max(by_process.values()), len(entries(mapped))) == (5, 12)

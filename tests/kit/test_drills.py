@@ -3,7 +3,7 @@
 import pytest
 
 from onward import App, InputError, NotFoundError, Retry, each, needs
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.drills.results import read_pending
 from tests.support.cluster import Cluster
 from tests.support.journal import entries, events, record, until, wait_at
@@ -192,7 +192,7 @@ def test_a_drill_leaves_no_trace_among_real_runs(cluster):
     assert not [field for field in cluster.redis.hkeys("drills:stats") if b"quote" in field]
     assert not cluster.redis.keys("drills:runs:quote:*")
     assert not list(app.dead_letters.list())
-    assert host_of(app).ledger.current_plan("quote").trial_of is None
+    assert runtime_of(app).ledger.current_plan("quote").trial_of is None
 
 
 def test_a_fallback_that_hangs_fails_and_is_stopped():
@@ -249,7 +249,7 @@ def test_the_workers_code_is_not_needed(cluster):
 
 def test_a_drill_that_nobody_awaits_is_recorded_by_a_worker():
     started = app.drills.start("quote.rate", "raise")
-    until(lambda: not read_pending(host_of(app).ledger))
+    until(lambda: not read_pending(runtime_of(app).ledger))
     results = [result for result in app.drills.results() if result.step == "rate"]
     assert [result.run_id for result in results] == [drill.run_id for drill in started]
     assert verdicts(results) == [("cached_rate", True), ("fixed_rate", False)]

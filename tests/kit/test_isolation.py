@@ -11,7 +11,7 @@ import pytest
 from celery import Celery
 
 from onward import App, CeleryTask, PolicyError, celery_step, needs
-from onward.admin.inner import host_of, waiting_of
+from onward.admin.inner import runtime_of, waiting_of
 from onward.testing import Kit, check
 from tests.support.journal import until
 
@@ -67,7 +67,7 @@ def test_a_policy_file_applies_and_a_bad_one_leaves_the_app_alone(tmp_path):
     file.write_text("[double]\nfalback = false\n")
     with pytest.raises(PolicyError), Kit(app, policy=file):
         pass
-    assert (waiting_of(app), host_of(app).intercept) == (waiting, None)
+    assert (waiting_of(app), runtime_of(app).intercept) == (waiting, None)
 
 
 def test_start_and_stop_hooks_share_the_handlers_loop():

@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 
 from onward import App, FinalError, Limit, Retry, TransientError, each, needs
-from onward.admin.inner import host_of
-from onward.client.report import unit_of
+from onward.admin.inner import runtime_of
+from onward.client.report import state_of
 from onward.errors import StepCancelled, UnavailableError
 from onward.flows.children import child_runs
 from onward.flows.resuming import Wait, resumable
@@ -57,7 +57,7 @@ def test_entries_outlive_waits_failures_and_replays(kit):
     assert run.wait(settled=True).steps["scripted"].attempts == 2
     calls.append(lambda: note("with the success"))
     assert run.replay().wait().value == [1, "é", 2, 3]
-    assert len(read_journal(host_of(app).ledger, f"{run.id}|scripted")) == 5
+    assert len(read_journal(runtime_of(app).ledger, f"{run.id}|scripted")) == 5
 
 
 def test_a_reset_leaves_nothing_of_the_earlier_entries(kit):
@@ -72,7 +72,7 @@ def test_only_flushed_entries_survive_a_crash(kit):
 
 
 def test_a_write_whose_reply_is_lost_or_that_arrives_again_late_counts_once(kit, monkeypatch):
-    ledger, sent = host_of(app).ledger, []
+    ledger, sent = runtime_of(app).ledger, []
     run = ledger.run
 
     def lose_first_reply(transition, *args, **options):
@@ -119,7 +119,7 @@ def test_many_and_large_entries_are_read_in_bounded_pages(kit, monkeypatch):
     calls.extend([noting(*[large] * 5, *range(5000), then=Wait()), noting(then=FinalError())])
     run = scripted.submit()
     run.wait()
-    ledger, sizes = host_of(app).ledger, []
+    ledger, sizes = runtime_of(app).ledger, []
     real = ledger.run
 
     def measure(*args):
@@ -214,7 +214,7 @@ def test_the_first_of_a_time_children_and_a_signal_ends_a_wait(kit, awaited, sig
     run.signal("go", True)
     kit.advance(9 * HOUR)
     report = run.wait(settled=True)
-    woken = unit_of(report.steps["racer"]).started / 1000 - began.timestamp()
+    woken = state_of(report.steps["racer"]).started / 1000 - began.timestamp()
     assert (report.has_value, len(kit.calls(racer)), round(woken)) == (True, 2, hours * HOUR)
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.testing import check
 from workers.app import app
 from workers.files import FOLDER_VARIABLE
@@ -31,7 +31,7 @@ def assert_sound(flow, **options):
     assert matrix.cases[0].status == "COMPLETED", str(matrix)
 
 
-@pytest.mark.parametrize("flow", host_of(app).catalog.graphs)
+@pytest.mark.parametrize("flow", runtime_of(app).catalog.graphs)
 def test_a_shipped_flow_handles_every_fault(flow):
     assert_sound(flow)
 

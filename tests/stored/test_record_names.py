@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from onward import RunStatus
-from onward.coordinator.state import Answer, Head, Question, Unit
+from onward.coordinator.state import Answer, Head, Question, StepState
 from onward.flows.plan import Plan
 from onward.ledger.records import read_answer
 
@@ -15,7 +15,7 @@ RECORDS = {
     b'{"plan":"p","status":"WAITING","created":1,"conflicted":true}': Head(
         "p", RunStatus.WAITING, 1, has_questions=True
     ),
-    b'{"conflicted":true}': Unit(has_questions=True),
+    b'{"conflicted":true}': StepState(has_questions=True),
     b'{"name":"quote","steps":[],"result":"stock","input_type":"str","drill":"stock"}': Plan(
         "quote", (), "stock", "str", trial_of="stock"
     ),

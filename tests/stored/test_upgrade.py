@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from onward import ConfigError, RedisFullError
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.ledger import server
 from onward.ledger.ledger import Ledger
 from tests.stored.finishing import check_and_finish
@@ -63,8 +63,8 @@ def take_lease(cluster):
 
 
 def upgrade_once(cluster):
-    command = host_of(app).ledger.command("upgrade")
-    cluster.redis.function_load(host_of(app).ledger.link.library.source, replace=True)
+    command = runtime_of(app).ledger.command("upgrade")
+    cluster.redis.function_load(runtime_of(app).ledger.link.library.source, replace=True)
     return cluster.redis.execute_command(*command)
 
 
@@ -91,7 +91,7 @@ def test_an_upgrade_that_is_killed_in_each_stage_is_taken_up_again(own_cluster):
         if stage in ("keys", "runs"):
             own_cluster.server.kill()
             own_cluster.server.start()
-    server.check_access(host_of(app).ledger)
+    server.check_access(runtime_of(app).ledger)
     assert_order(own_cluster, sample, backlog)
     check_and_finish(own_cluster, sample)
 
@@ -100,7 +100,7 @@ def test_several_processes_upgrade_at_once(own_cluster):
     sample = load(own_cluster.redis, SAMPLE)
     backlog = add_backlog(own_cluster.redis, sample, 2400)
     with ThreadPoolExecutor(4) as threads:
-        list(threads.map(server.check_access, [Ledger(app.name, host_of(app).ledger.address) for _ in range(4)]))
+        list(threads.map(server.check_access, [Ledger(app.name, runtime_of(app).ledger.address) for _ in range(4)]))
     assert_order(own_cluster, sample, backlog)
     check_and_finish(own_cluster, sample)
 
@@ -147,7 +147,7 @@ def test_a_full_server_changes_nothing_until_the_scripts_fit_and_then_upgrades(o
     assert everything(client) == before
 
     client.config_set("maxmemory", 0)
-    client.function_load(host_of(app).ledger.link.library.source)
+    client.function_load(runtime_of(app).ledger.link.library.source)
     client.config_set("maxmemory", 1)
     assert len(app.dead_letters.list()) == 1
     assert_order(own_cluster, sample, [])

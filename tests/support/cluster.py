@@ -11,12 +11,12 @@ from pathlib import Path
 import psutil
 import redis
 
-from onward.admin.inner import host_of, set_waiting
+from onward.admin.inner import runtime_of, set_waiting
 from onward.client.waiting import Waiting
 from onward.ledger import server
 from onward.ledger.config import Config
 from onward.private_redis import PrivateRedis, free_port
-from onward.runtime.host import Policy
+from onward.runtime.app_runtime import Policy
 from tests.support.journal import FOLDER_VARIABLE, until
 
 ROOT = Path(__file__).parents[2]
@@ -51,10 +51,10 @@ def own_server(folder, durable):
 
 def attach(app, url):
     """Point an app that was declared at import at a server, forgetting any earlier one."""
-    host_of(app).url, host_of(app).policy = url, Policy(Config())
+    runtime_of(app).url, runtime_of(app).policy = url, Policy(Config())
     for cached in ("ledger", "settings"):
-        host_of(app).__dict__.pop(cached, None)
-    set_waiting(app, Waiting(host_of(app)))
+        runtime_of(app).__dict__.pop(cached, None)
+    set_waiting(app, Waiting(runtime_of(app)))
 
 
 class Worker:
@@ -131,7 +131,7 @@ class Cluster:
             os.environ | {"ONWARD_REDIS_URL": self.url, "ONWARD_APP": target, "PYTHONPATH": str(ROOT)} | (env or {})
         )
         self.workers = []
-        self._url_before = host_of(app).url
+        self._url_before = runtime_of(app).url
         attach(app, self.url)
 
     @property
@@ -150,7 +150,7 @@ class Cluster:
         return subprocess.run([sys.executable, "-m", "onward", *map(str, args)], **options)
 
     def live_workers(self):
-        return server.live_workers(host_of(self.app).ledger)
+        return server.live_workers(runtime_of(self.app).ledger)
 
     def leaked_keys(self):
         prefix = f"{self.app.name}:"

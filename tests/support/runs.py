@@ -1,6 +1,6 @@
 """Looking at runs that wait: for a person, or for other runs."""
 
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.ledger.runs import read_children
 from tests.support.journal import folder, until
 
@@ -15,7 +15,9 @@ def in_status(run, status="WAITING"):
 
 def children(app, run, step, count=1):
     """The runs that a step has started, once there are `count`."""
-    found = until(lambda: len(ids := read_children(host_of(app).ledger, run.id, step)) >= count and ids, 20, "a child")
+    found = until(
+        lambda: len(ids := read_children(runtime_of(app).ledger, run.id, step)) >= count and ids, 20, "a child"
+    )
     return [app.run(run_id) for run_id in found]
 
 

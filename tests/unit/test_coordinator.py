@@ -9,7 +9,7 @@ from onward.coordinator import gate
 from onward.coordinator.advancing import advance
 from onward.coordinator.decision import Decision
 from onward.coordinator.interventions import deliver
-from onward.coordinator.state import Head, Phase, Question, RunState, Unit
+from onward.coordinator.state import Head, Phase, Question, RunState, StepState
 from onward.outcomes import Failure
 from onward.statuses import Kind, RunStatus, StepStatus
 
@@ -57,7 +57,7 @@ def send(text: int = needs(draft), yes: bool = needs(approved)) -> int: ...
 
 
 def unit(status, **fields):
-    return Unit(status=StepStatus(status), **fields)
+    return StepState(status=StepStatus(status), **fields)
 
 
 def decision_on(flow, head=None, questions=None, values=None, *, rest="PENDING", **units):
@@ -102,7 +102,7 @@ CONFLICT = {"price": Question("total", NOW, {})}
             [],
             ["total"],
         ),
-        ({"charge": unit("CANCELLED", unsure=True)}, "FAILED", [], ["charge"]),
+        ({"charge": unit("CANCELLED", write_uncertain=True)}, "FAILED", [], ["charge"]),
         ({"head": {"overdue": ("total",)}, "reply": unit("CANCELLED")}, "FAILED", [], ["total"]),
         ({"head": {"cancelled": True}, "reply": unit("CANCELLED")}, "CANCELLED", [], []),
         ({"reply": unit("RUNNING", phase=Phase.RUNNING)}, "RUNNING", [], []),
@@ -120,12 +120,12 @@ def test_the_gate(state, status, gaps, blockers):
 def test_a_reader_goes_on_with_a_draft_and_a_write_does_not():
     repairing = unit("COMPENSATING", phase=Phase.RUNNING, role="compensate", draft="partial")
     run = advanced(decision_on(sale, total=repairing, with_tax=unit("SUCCESS", untrusted=True)))
-    assert (run.units["reply"].phase, run.units["charge"].phase, run.head.provisional) == ("ready", "", True)
+    assert (run.states["reply"].phase, run.states["charge"].phase, run.head.provisional) == ("ready", "", True)
 
 
 def test_what_read_a_draft_runs_again_before_the_write():
     run = advanced(decision_on(sale, rest="SUCCESS", total=unit("COMPENSATED", version=2), charge=unit("PENDING")))
-    assert [(one.status, one.phase) for one in run.units.values()][1:] == [
+    assert [(one.status, one.phase) for one in run.states.values()][1:] == [
         ("PENDING", "ready"),
         ("PENDING", ""),
         ("PENDING", ""),
@@ -135,7 +135,7 @@ def test_what_read_a_draft_runs_again_before_the_write():
 def test_a_write_starts_on_what_was_made_from_the_repair():
     units = {"total": unit("COMPENSATED", version=2), "with_tax": unit("SUCCESS", read={"total": 2})}
     run = advanced(decision_on(sale, {"provisional": True}, **units))
-    assert (run.units["charge"].phase, run.head.provisional) == ("ready", False)
+    assert (run.states["charge"].phase, run.head.provisional) == ("ready", False)
 
 
 def test_the_ledger_starts_no_write_while_a_step_may_be_working_on_a_draft():
@@ -145,13 +145,13 @@ def test_the_ledger_starts_no_write_while_a_step_may_be_working_on_a_draft():
 
 def test_a_write_waits_for_an_open_conflict():
     run = advanced(decision_on(sale, {"has_questions": True}, CONFLICT, rest="SUCCESS", charge=unit("PENDING")))
-    assert (run.head.status, run.units["charge"].phase) == ("WAITING", "")
+    assert (run.head.status, run.states["charge"].phase) == ("WAITING", "")
 
 
 @pytest.mark.parametrize(("deadline", "others"), [(NOW + 1, {"RUNNING", "PENDING"}), (NOW, {"CANCELLED"})])
 def test_the_deadline_of_the_result_stops_its_late_branch_and_the_write_on_it(deadline, others):
     decision = decision_on(sale, total=unit("RUNNING", phase=Phase.RUNNING), reply=unit("PENDING", deadline=deadline))
-    *branch, result = advanced(decision).units.values()
+    *branch, result = advanced(decision).states.values()
     assert ({one.status for one in branch}, bool(result.phase)) == (others, deadline == NOW)
     assert (gate.blockers(decision.run), decision.wake_at) == ([], deadline * (deadline > NOW))
 
@@ -160,13 +160,13 @@ def test_a_failed_run_gets_one_letter_and_undoes_its_write():
     decision = decision_on(sale, rest="SUCCESS", reply=unit("FAILED_FINAL", aborted=True, error=ERROR))
     run = advanced(decision)
     assert (run.head.status, run.head.ended, run.head.settled) == ("FAILED", True, False)
-    assert (run.units["charge"].role, [one.step for one in decision.new_letters]) == ("undo", ["reply"])
+    assert (run.states["charge"].role, [one.step for one in decision.new_letters]) == ("undo", ["reply"])
 
 
 def test_a_cancel_lets_a_write_under_way_finish():
     writing = unit("RUNNING", phase=Phase.RUNNING)
     run = advanced(decision_on(sale, {"cancelled": True}, rest="SUCCESS", charge=writing, reply=unit("PENDING")))
-    assert (run.units["charge"].halted, run.units["reply"].status, run.head.ended) == (True, "CANCELLED", False)
+    assert (run.states["charge"].halted, run.states["reply"].status, run.head.ended) == (True, "CANCELLED", False)
 
 
 def test_a_signal_is_asked_for_when_its_reader_lacks_nothing_else_and_silence_answers():
@@ -174,7 +174,7 @@ def test_a_signal_is_asked_for_when_its_reader_lacks_nothing_else_and_silence_an
     run = advanced(decision)
     assert (run.head.status, decision.wake_at) == ("WAITING", NOW + 1000)
     run.now += 1000
-    assert (advanced(decision).units["send"].phase, decision.value("approved")) == ("ready", b"false")
+    assert (advanced(decision).states["send"].phase, decision.value("approved")) == ("ready", b"false")
 
 
 @pytest.mark.parametrize(("later", "status"), [(b"1", "SUCCESS"), (b"2", "PENDING")])
@@ -183,4 +183,4 @@ def test_an_answer_counts_for_the_values_that_its_reader_had(later, status):
     decision = decision_on(letter, draft=unit("SUCCESS"), values=values)
     assert deliver(decision, decision.plan.by_name["approved"], b"true", "ann")
     values["draft"] = later
-    assert advanced(decision).units["approved"].status == status
+    assert advanced(decision).states["approved"].status == status

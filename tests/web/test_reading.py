@@ -8,7 +8,7 @@ import pytest
 
 from onward import App, InputError
 from onward.admin import bulk
-from onward.client.operating import ReplayWish
+from onward.client.operating import ReplayRequest
 from tests.support.journal import events, switch_on, until
 from tests.web import flows
 from tests.web.support import ended
@@ -105,7 +105,7 @@ def test_a_bulk_replay_can_be_interrupted_and_given_again(bare, topic):
     runs = flows.fragile.submit_many([topic] * 6)
     ids = letters_of(bare, [*runs, flows.pay.submit(1)])
     flows.fix(topic)
-    preview = bulk.replay_letters(bare, ids, ReplayWish(dry_run=True))
+    preview = bulk.replay_letters(bare, ids, ReplayRequest(dry_run=True))
     assert (preview.done, preview.steps, list(preview.refused)) == (6, {"fragile.fragile": 6}, ids[-1:])
 
     def interrupt(progress):

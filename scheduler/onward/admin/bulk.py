@@ -10,9 +10,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.app import App
-from onward.client.operating import ReplayWish
+from onward.client.operating import ReplayRequest
 from onward.coordinator.state import Letter
 from onward.errors import InputError, NotFoundError, ReplayError
 from onward.ledger import letters
@@ -47,16 +47,16 @@ OnProgress = Callable[[Progress], object]
 def replay_letters(
     app: App,
     ids: Sequence[str],
-    wish: ReplayWish | None = None,
+    request: ReplayRequest | None = None,
     *,
     rate: float | None = None,
     on_progress: OnProgress | None = None,
 ) -> Progress:
-    """Replay letters, at most `rate` a second. With `wish.dry_run`, only find out what would run again.
+    """Replay letters, at most `rate` a second. With `request.dry_run`, only find out what would run again.
 
     `on_progress` is called after each letter, and may raise to stop the work.
     """
-    wanted = wish or ReplayWish()
+    wanted = request or ReplayRequest()
     counted: set[tuple[str, str]] = set()
 
     def replay(letter: Letter, progress: Progress) -> bool:
@@ -70,10 +70,10 @@ def replay_letters(
     return _work_through(app, ids, replay, None if wanted.dry_run else rate, on_progress)
 
 
-def preview_replay(app: App, ids: Sequence[str], wish: ReplayWish | None = None) -> Progress:
+def preview_replay(app: App, ids: Sequence[str], request: ReplayRequest | None = None) -> Progress:
     """What would run again, for at most `PREVIEWED` letters spread evenly over `ids`. Changes nothing."""
     sample = ids[:: math.ceil(len(ids) / PREVIEWED) or 1]
-    return replay_letters(app, sample, replace(wish or ReplayWish(), dry_run=True))
+    return replay_letters(app, sample, replace(request or ReplayRequest(), dry_run=True))
 
 
 def discard_letters(
@@ -114,8 +114,8 @@ def _work_through(
     progress = Progress(len(ids))
     for first in range(0, len(ids), PAGE):
         page = ids[first : first + PAGE]
-        host_of(app).follow_policy()
-        stored = {letter.id: letter for letter in letters.read_letters(host_of(app).ledger, page)}
+        runtime_of(app).follow_policy()
+        stored = {letter.id: letter for letter in letters.read_letters(runtime_of(app).ledger, page)}
         for letter_id in page:
             try:
                 if gap and letter_id in stored:
@@ -125,7 +125,7 @@ def _work_through(
                 progress.done += acted
                 progress.passed += not acted
             except (ReplayError, InputError, NotFoundError) as refusal:
-                if letters.read_letters(host_of(app).ledger, [letter_id]):
+                if letters.read_letters(runtime_of(app).ledger, [letter_id]):
                     progress.refused[letter_id] = str(refusal)
                 else:
                     progress.passed += 1

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 from typing import Literal
 
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.app import App
 from onward.errors import OnwardError
 from onward.ledger import evictions, queues, releases, server
@@ -47,10 +47,10 @@ def health(app: App) -> Finding:
     host = socket.gethostname()
     try:
         workers = [
-            worker for worker in server.live_workers(host_of(app).ledger) if worker.name.partition("@")[2] == host
+            worker for worker in server.live_workers(runtime_of(app).ledger) if worker.name.partition("@")[2] == host
         ]
-        announced = releases.announced_workers(host_of(app).ledger)
-        eviction = _eviction(host_of(app).ledger, server.server_info(host_of(app).ledger))
+        announced = releases.announced_workers(runtime_of(app).ledger)
+        eviction = _eviction(runtime_of(app).ledger, server.server_info(runtime_of(app).ledger))
     except OnwardError as error:
         return Finding("health", "error", str(error))
     if not workers:
@@ -69,7 +69,7 @@ def health(app: App) -> Finding:
 
 
 def _checks(app: App) -> Iterator[Finding]:
-    ledger = host_of(app).ledger
+    ledger = runtime_of(app).ledger
     info = server.server_info(ledger)
     yield _version(ledger, info)
     yield _persistence(info)
@@ -157,7 +157,7 @@ def _replicas(ledger: Ledger) -> Finding:
 
 
 def _workers_and_queues(app: App) -> Iterator[Finding]:
-    workers = server.live_workers(host_of(app).ledger)
+    workers = server.live_workers(runtime_of(app).ledger)
     if stuck := [worker.name for worker in workers if not worker.consuming and not worker.draining]:
         yield Finding("workers", "error", f"{_some(stuck)} has stopped consuming; restart it")
     elif workers:
@@ -166,10 +166,10 @@ def _workers_and_queues(app: App) -> Iterator[Finding]:
     else:
         yield Finding("workers", "warning", "none is running; start one with `onward worker`")
 
-    policy = host_of(app).follow_policy()
+    policy = runtime_of(app).follow_policy()
     served = {queue for worker in workers if not worker.draining for queue in worker.queues}
     used = {queue for plan in app.plans().values() for queue in policy.applied_to(plan).queues}
-    if waiting := sorted({one.queue for one in queues.ready_lists(host_of(app).ledger)} - served):
+    if waiting := sorted({one.queue for one in queues.ready_lists(runtime_of(app).ledger)} - served):
         advice = f"start one with `onward worker -Q {','.join(waiting)}`"
         yield Finding("queues", "error", f"work waits on {_some(waiting)}, which no worker serves; {advice}")
     elif idle := sorted(used - served):

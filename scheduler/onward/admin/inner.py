@@ -3,17 +3,17 @@
 from onward.app import App
 from onward.client.sending import Sender
 from onward.client.waiting import Waiting
-from onward.runtime.host import Host
+from onward.runtime.app_runtime import AppRuntime
 
 
-def host_of(app: App) -> Host:
+def runtime_of(app: App) -> AppRuntime:
     """Its code, settings and ledger."""
-    return app._host
+    return app._runtime
 
 
 def parts_of(app: App) -> tuple[object, ...]:
     """The objects that remember anything about its server."""
-    return app, app._client, app._host, app._sender
+    return app, app._client, app._runtime, app._sender
 
 
 def sender_of(app: App) -> Sender:

@@ -15,7 +15,7 @@ from onward.conflicts import MAX_CANDIDATES, Conflict, ConflictKind, record
 from onward.coordinator.state import Answer
 from onward.errors import InputError
 from onward.flows.context import current
-from onward.runtime.situation import Situation
+from onward.runtime.attempt_context import AttemptContext
 from onward.values.faults import describe
 
 _NO_RULE = Rule()
@@ -61,7 +61,7 @@ def merge(
         raise InputError("merge: now must have a time zone")
     now = now or datetime.now(UTC)
     kept = () if isinstance(keep, bool) else frozenset(keep)
-    step = cast(Situation | None, current())
+    step = cast(AttemptContext | None, current())
     by_claim = _by_claim(items)
     merged = Merged()
     for claim in sorted(by_claim):

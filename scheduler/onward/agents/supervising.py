@@ -83,7 +83,7 @@ def _handler(decider: Callable[..., Any], bounds: SupervisorOptions) -> Callable
     def begin(inputs: dict[str, object]) -> tuple[Round, State | Supervision]:
         this_round = Round(bounds, inputs)
         state, attempt = this_round.open(), cast(Attempt, running_attempt())
-        if isinstance(state, State) and attempt.routine.is_guarded:
+        if isinstance(state, State) and attempt.bound.is_guarded:
             if attempt.delegated:
                 raise Wait  # a step whose work is still delegated could not be cancelled while it waits its turn
             attempt.pass_guards()

@@ -13,8 +13,8 @@ from onward.celery_adapter.chords import LedgerBackend
 from onward.celery_adapter.transport import RECONNECT, Messaging
 from onward.ledger.address import CONNECT_TIMEOUT
 from onward.ledger.messages import KOMBU_LEVELS, KOMBU_LIST_SUFFIXES, OWN_TASKS, celery_queue
+from onward.runtime.app_runtime import AppRuntime
 from onward.runtime.events import event_exchange
-from onward.runtime.host import Host
 
 BROKER_TIMEOUT = 5.0
 
@@ -22,15 +22,15 @@ BROKER_TIMEOUT = 5.0
 class OwnCelery(Celery):  # type: ignore[misc]
     """Always uses the ledger's server. Celery would prefer CELERY_BROKER_URL, which may be set for another app."""
 
-    host: Host
+    runtime: AppRuntime
     on_message: Callable[[list[str]], None]  # in a pool process: its engine, given the joins that the message names
     on_process_lost: Callable[[], None]  # in a worker's main process
 
     def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
-        return super().connection_for_read(_broker_url(self.host), **options)
+        return super().connection_for_read(_broker_url(self.runtime), **options)
 
     def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
-        return super().connection_for_write(_broker_url(self.host), **options)
+        return super().connection_for_write(_broker_url(self.runtime), **options)
 
 
 class WorkRequest(Request):  # type: ignore[misc]
@@ -46,18 +46,18 @@ class WorkRequest(Request):  # type: ignore[misc]
         self.app.on_process_lost()
 
 
-def make_celery(host: Host) -> Celery:
+def make_celery(runtime: AppRuntime) -> Celery:
     """An ordinary Celery app with two tasks of Onward's. The URL is not read until Celery needs it."""
     celery = OwnCelery(
-        host.catalog.name,
+        runtime.catalog.name,
         backend=LedgerBackend,
         amqp=Messaging,
         set_as_current=False,
         fixups=[],
         config_source={"task_acks_late": True},  # without a source, Celery would read CELERY_CONFIG_MODULE
     )
-    celery.host = host
-    celery.add_defaults(lambda: _settings(host))
+    celery.runtime = runtime
+    celery.add_defaults(lambda: _settings(runtime))
 
     def work(*bodies: object) -> None:
         celery.on_message([body for body in bodies if isinstance(body, str)])
@@ -75,7 +75,7 @@ def declare_queue(name: str) -> Queue:
 
 def follow_queues(consumer: Any, queues: list[str]) -> None:
     """Make a worker consume the messages of these queues of Onward's, and of no others of Onward's."""
-    prefix = celery_queue(consumer.app.host.catalog.name, "")
+    prefix = celery_queue(consumer.app.runtime.catalog.name, "")
     wanted = {prefix + queue for queue in queues}
     consumed = {queue.name for queue in consumer.task_consumer.queues if queue.name.startswith(prefix)}
     for name in wanted - consumed:
@@ -85,12 +85,12 @@ def follow_queues(consumer: Any, queues: list[str]) -> None:
         consumer.cancel_task_queue(name)
 
 
-def _broker_url(host: Host) -> str:
-    return ";".join(host.ledger.address.celery_urls())
+def _broker_url(runtime: AppRuntime) -> str:
+    return ";".join(runtime.ledger.address.celery_urls())
 
 
-def _settings(host: Host) -> dict[str, Any]:
-    app, address = host.catalog.name, host.ledger.address
+def _settings(runtime: AppRuntime) -> dict[str, Any]:
+    app, address = runtime.catalog.name, runtime.ledger.address
     transport: dict[str, Any] = {
         # The ledger notices lost messages in seconds. kombu's own record of them only costs time.
         "ack_emulation": False,
@@ -105,7 +105,7 @@ def _settings(host: Host) -> dict[str, Any]:
     if address.master:
         transport |= {"master_name": address.master, "sentinel_kwargs": address.sentinel_options}
     return {
-        "broker_url": _broker_url(host),
+        "broker_url": _broker_url(runtime),
         "broker_use_ssl": address.tls or False,
         "broker_transport_options": transport,
         "broker_connection_retry_on_startup": True,
@@ -117,7 +117,7 @@ def _settings(host: Host) -> dict[str, Any]:
         "result_backend_transport_options": {"global_keyprefix": f"{app}:"},
         "task_default_queue": celery_queue(app, "default"),
         "task_default_priority": KOMBU_LEVELS["normal"],
-        "task_queues": [declare_queue(celery_queue(app, queue)) for queue in host.all_queues()],
+        "task_queues": [declare_queue(celery_queue(app, queue)) for queue in runtime.all_queues()],
         "worker_prefetch_multiplier": 1,
         "worker_enable_prefetch_count_reduction": False,
         "worker_cancel_long_running_tasks_on_connection_loss": False,

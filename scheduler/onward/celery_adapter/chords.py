@@ -18,7 +18,7 @@ class LedgerBackend(RedisBackend):  # type: ignore[misc]
 
     @cached_property
     def client(self) -> Any:
-        return self.redis.Redis(connection_pool=self.app.host.ledger.address.pool(TIMEOUT))
+        return self.redis.Redis(connection_pool=self.app.runtime.ledger.address.pool(TIMEOUT))
 
     def on_chord_part_return(self, request: Any, state: str, result: Any, **kwargs: Any) -> None:
         if request.chord["task"] != JOIN_TASK:

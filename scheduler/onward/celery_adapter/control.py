@@ -13,8 +13,8 @@ from onward.errors import OnwardError
 from onward.flows.names import checked_name, whole
 from onward.ledger.messages import OWN_TASKS, celery_queue
 from onward.runtime import events
+from onward.runtime.attempt_context import attempt_id, run_of_attempt
 from onward.runtime.main_process import MainProcess
-from onward.runtime.situation import attempt_id, run_of_attempt
 
 logger = logging.getLogger("onward")
 
@@ -102,8 +102,8 @@ class RemoteControl:
     def _own_queue(self, queue: str) -> str | None:
         """Onward's name for a queue that is given by that name or by Celery's. None for a queue of ordinary tasks."""
         main = self._main
-        name = queue.removeprefix(celery_queue(main.host.catalog.name, ""))
-        is_own = name != queue or name in (*main.queues, *main.host.all_queues())
+        name = queue.removeprefix(celery_queue(main.runtime.catalog.name, ""))
+        is_own = name != queue or name in (*main.queues, *main.runtime.all_queues())
         return checked_name(name, "a queue") if is_own else None
 
     def _serve(self, consumer: Any, queue: str, *, wanted: bool) -> Any:
@@ -125,13 +125,13 @@ class RemoteControl:
 
     def _attempts(self, *, running: bool) -> list[dict[str, Any]]:
         """In the form of Celery's `Request.info`, with the ids and arguments that the events have."""
-        ledger, found = self._main.host.ledger, []
+        ledger, found = self._main.runtime.ledger, []
         for pid, work in self._main.monitor.attempts(running=running):
             name = f"{ledger.plan(work.head.plan).name}.{work.step}"
             call = {"name": name, "type": name, "args": [], "kwargs": events.shown_arguments(work)}
-            place = {"hostname": work.unit.worker, "worker_pid": pid, "acknowledged": False, "delivery_info": {}}
-            started = work.unit.started / 1000 if running else None
-            found.append({"id": attempt_id(work.ref, work.unit.logged), "time_start": started, **call, **place})
+            place = {"hostname": work.state.worker, "worker_pid": pid, "acknowledged": False, "delivery_info": {}}
+            started = work.state.started / 1000 if running else None
+            found.append({"id": attempt_id(work.ref, work.state.logged), "time_start": started, **call, **place})
         return found
 
 

@@ -19,8 +19,8 @@ from celery.platforms import set_pdeathsig
 from onward.celery_adapter.reexec import Program
 from onward.ledger.messages import OWN_TASKS
 from onward.runtime import interpreter, subprocesses
+from onward.runtime.app_runtime import AppRuntime
 from onward.runtime.engine import AsyncEngine, Engine
-from onward.runtime.host import Host
 from onward.runtime.quota import Quota
 from onward.runtime.session import LedgerSession, WorkerIdentity
 from onward.runtime.slots import INTERRUPT, Slot
@@ -47,9 +47,9 @@ class Handover:
     queues: list[tuple[type, int, int]]  # billiard's two, each with the ends of its pipe; none outside the pool
     log_level: int
 
-    def resume(self, host: Host, celery: Celery) -> NoReturn:
+    def resume(self, runtime: AppRuntime, celery: Celery) -> NoReturn:
         """Go on where the forked process left off."""
-        process = PoolProcess(host, celery, self.assignment)
+        process = PoolProcess(runtime, celery, self.assignment)
         process.slot = Slot.in_file(open(self.slot_file, "r+b"))  # noqa: SIM115
         billiard.current_process().name = f"ForkPoolWorker-{process.slot.number}"
         celery.log.setup(self.log_level)
@@ -79,8 +79,8 @@ class PoolProcess:
     engine: Engine
     program: Program | None = None  # what imports the app again
 
-    def __init__(self, host: Host, celery: Celery, assignment: Assignment) -> None:
-        self._host, self._celery, self._assignment = host, celery, assignment
+    def __init__(self, runtime: AppRuntime, celery: Celery, assignment: Assignment) -> None:
+        self._runtime, self._celery, self._assignment = runtime, celery, assignment
         # The pool makes ours the current app, which would send the user's shared tasks to our queues.
         has_own = current_app.main != "default"
         self._restore_users_celery = [current_app.set_current, current_app.set_default] if has_own else []
@@ -108,12 +108,12 @@ class PoolProcess:
         for restore in self._restore_users_celery:
             restore()
         kind = AsyncEngine if identity.threads and not identity.suspects else Engine
-        engine = self.engine = kind(LedgerSession(self._host, identity, slot))
+        engine = self.engine = kind(LedgerSession(self._runtime, identity, slot))
         self._celery.on_message = engine.work
         engine.quota = self._assignment.quota
         signal.signal(INTERRUPT, engine.on_interrupt)
         try:
-            engine.run_hooks([*self.after_fork, *self._host.catalog.on_start])
+            engine.run_hooks([*self.after_fork, *self._runtime.catalog.on_start])
         except BaseException:
             logger.critical("a start hook failed, so this worker stops", exc_info=True)
             slot.broken = slot.draining = 1
@@ -151,7 +151,7 @@ class PoolProcess:
     def await_message(self, pipe: "select.poll") -> None:
         """Return when the main process has sent something. Exit instead once this process is to be replaced."""
         slot = self.slot
-        while not slot.retiring or len(self.engine.flight):
+        while not slot.retiring or len(self.engine.running_attempts):
             if pipe.poll(20 if slot.retiring or self.engine.quota else 250):
                 return
         raise SystemExit
@@ -160,7 +160,7 @@ class PoolProcess:
         engine, slot = self.engine, self.slot
         engine.finish()
         slot.kill_at = time.monotonic() + EXIT_SECONDS
-        for hook in () if slot.broken else reversed(self._host.catalog.on_stop):
+        for hook in () if slot.broken else reversed(self._runtime.catalog.on_stop):
             try:
                 engine.run_hooks([hook])
             except BaseException:

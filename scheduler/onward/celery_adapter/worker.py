@@ -21,7 +21,7 @@ from onward.celery_adapter.reexec import Program
 from onward.ledger.messages import celery_queue
 from onward.ledger.releases import Release
 from onward.runtime import interpreter, marks
-from onward.runtime.host import Host
+from onward.runtime.app_runtime import AppRuntime
 from onward.runtime.leftovers import Leftovers
 from onward.runtime.main_process import MainProcess
 from onward.runtime.quota import Quota
@@ -43,7 +43,7 @@ class Worker:
 
     def __init__(
         self,
-        host: Host,
+        runtime: AppRuntime,
         celery: Celery,
         release: Release,
         queues: Sequence[str] | None,
@@ -51,13 +51,13 @@ class Worker:
         pool: str,
         quota: Quota | None,
     ) -> None:
-        self.host, self.celery = host, celery
+        self.runtime, self.celery = runtime, celery
         name = f"{os.urandom(4).hex()}@{socket.gethostname()}"
         self.identity = WorkerIdentity(name, queues, threads=pool == "async")
-        self.main = MainProcess(host, self.identity, processes, release)
+        self.main = MainProcess(runtime, self.identity, processes, release)
         self.main.monitor.start_quarantine = self._start_quarantine
         celery.on_process_lost = self.main.heartbeat.hurry
-        self._process = PoolProcess(host, celery, Assignment(self.identity, quota))
+        self._process = PoolProcess(runtime, celery, Assignment(self.identity, quota))
         self._family = marks.new_family()
         self._told_to_stop = False
 
@@ -78,7 +78,7 @@ class Worker:
             hostname=self.identity.worker,
             concurrency=self.main.processes,
             pool_cls=_pool(self.main),
-            queues=[celery_queue(self.host.catalog.name, queue) for queue in self.main.queues],
+            queues=[celery_queue(self.runtime.catalog.name, queue) for queue in self.main.queues],
             loglevel=log_level,
             quiet=True,
             without_gossip=True,
@@ -121,7 +121,7 @@ class Worker:
 
     def _on_shutdown(self, how: str, **_: Any) -> None:
         self._told_to_stop = True
-        self.main.monitor.drain(self.host.settings.drain if how == "Warm" else 0)
+        self.main.monitor.drain(self.runtime.settings.drain if how == "Warm" else 0)
         signal.signal(signal.SIGINT, self._hurry)
 
     def _hurry(self, *_: object) -> None:
@@ -183,7 +183,7 @@ def _draining(main: MainProcess) -> type:
         """Bounds a shutdown that no SIGTERM began, such as one after an error in Celery."""
 
         def close(self, worker: Any) -> None:
-            main.monitor.drain(main.host.settings.drain)
+            main.monitor.drain(main.runtime.settings.drain)
 
     return Draining
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from onward.admin.inner import host_of, sender_of
+from onward.admin.inner import runtime_of, sender_of
 from onward.app import App
 from onward.cli import inputs
 from onward.cli.exits import Exit, Stop
@@ -26,7 +26,7 @@ _FAULTS_SHOWN = 10
 
 def encoder(app: App, plan: Plan) -> Callable[[Any], bytes]:
     """Checks parsed JSON by the flow's own types where the code is at hand, which is faster and knows aliases."""
-    if (graph := host_of(app).catalog.graphs.get(plan.name)) is None:
+    if (graph := runtime_of(app).catalog.graphs.get(plan.name)) is None:
         return lambda value: encode_input(plan, value)
     normalise = graph.input_codec.normalise
     return lambda value: normalise(json.dumps(as_input(plan, value)))
@@ -53,14 +53,14 @@ class Batch:
         self._faults: list[str] = []
         self._fault_count = 0
         self._open_digest: str | None = None
-        self.unsure: list[Line] = []
+        self.unconfirmed: list[Line] = []
         """The lines of a call that Redis has not answered."""
         digest = self._check(file, key_field)
         self._refuse_faults()
         if key_field is None:
             if key_prefix is None:
                 self._open_digest = digest
-            lines.key_prefix = key_prefix or batches.open_batch(host_of(app).ledger, digest)
+            lines.key_prefix = key_prefix or batches.open_batch(runtime_of(app).ledger, digest)
             checked_key(f"{lines.key_prefix}:{lines.total}")
         self._find_stored()
         self._refuse_faults()
@@ -71,17 +71,17 @@ class Batch:
             for page in self.lines.unsent():
                 if stopped():
                     return
-                self.unsure = page
+                self.unconfirmed = page
                 runs = sender_of(self._app).send_many(self._plan, [(line.data, line.key) for line in page], options)
                 self.lines.note_runs(((line, run.id) for line, run in zip(page, runs, strict=True)), new=True)
-                self.unsure = []
+                self.unconfirmed = []
                 advance(page[-1].position)
 
     def close(self) -> None:
         """Once the user knows that all is stored: the same lines without keys are then new work."""
         if self._open_digest:
             with contextlib.suppress(UnavailableError):  # left open, it errs towards adding no run
-                batches.close_batch(host_of(self._app).ledger, self._open_digest)
+                batches.close_batch(runtime_of(self._app).ledger, self._open_digest)
 
     def _check(self, file: str, key_field: str | None) -> str:
         """Check and keep each line, and give the digest of them all."""
@@ -118,7 +118,7 @@ class Batch:
 
     def _find_stored(self) -> None:
         for page in self.lines.unsent():
-            taken = batches.taken_keys(host_of(self._app).ledger, self._plan.name, [line.key for line in page])
+            taken = batches.taken_keys(runtime_of(self._app).ledger, self._plan.name, [line.key for line in page])
             known = [line for line in page if line.key in taken]
             self.lines.note_runs(((line, taken[line.key][0]) for line in known), new=False)
             for line in known:

@@ -14,7 +14,7 @@ from typing import TextIO
 
 import click
 
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.app import App
 from onward.cli.exits import Exit, Stop, note
 from onward.cli.loading import Target
@@ -61,7 +61,7 @@ def dev(
         server = stack.enter_context(PrivateRedis(folder, durable=True))
         stack.enter_context(_published(server.url, folder / DEV_URL_FILE))
         children = _Children(str(target.path), server, lock, stops)
-        stack.callback(children.stop, host_of(app).settings.drain + _EXIT_GRACE)
+        stack.callback(children.stop, runtime_of(app).settings.drain + _EXIT_GRACE)
         given = {"--concurrency": processes, "--max-steps": max_steps, "--max-memory": max_memory}
         options = [f"{name}={value}" for name, value in given.items() if value]
         children.start("worker", "-P", pool, "-l", log_level, *options)
@@ -93,7 +93,7 @@ class _Children:
         print(child.pid, end=" ", file=self._lock, flush=True)
 
     def has_worker(self, app: App) -> bool:
-        return any(worker.pid == self._running["worker"].pid for worker in server.live_workers(host_of(app).ledger))
+        return any(worker.pid == self._running["worker"].pid for worker in server.live_workers(runtime_of(app).ledger))
 
     def watch(self, until: Callable[[], bool]) -> bool:
         """True once the condition holds, and false if told to stop first. Raises if a process exits."""
@@ -128,8 +128,8 @@ class _Children:
 
 def _refuse_another_server(app: App) -> None:
     # Submitters would go to that server and not to ours, and it may be production.
-    if host_of(app).url or host_of(app).settings.redis_url:
-        setting = "App(url=...)" if host_of(app).url else "ONWARD_REDIS_URL (in the environment or .env)"
+    if runtime_of(app).url or runtime_of(app).settings.redis_url:
+        setting = "App(url=...)" if runtime_of(app).url else "ONWARD_REDIS_URL (in the environment or .env)"
         raise Stop(
             Exit.SETUP,
             f"{setting} names a Redis, and `onward dev` runs its own; remove that setting, "

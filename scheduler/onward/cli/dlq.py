@@ -20,7 +20,7 @@ from onward.cli.replaying import replay_options
 from onward.cli.signals import noting_stops
 from onward.cli.waiting import Waiter, timeout_option, wait_option
 from onward.client.dead_letters import DeadLetter, LetterFilter, LetterGroup
-from onward.client.operating import ReplayWish
+from onward.client.operating import ReplayRequest
 from onward.errors import NOTHING, NotFoundError, OnwardError
 
 _ERROR_WIDTH = 120
@@ -100,7 +100,7 @@ def replay(
     ids: tuple[str, ...],
     wanted: LetterFilter,
     everything: bool,
-    wish: ReplayWish,
+    request: ReplayRequest,
     rate: float | None,
     wait: bool,
     timeout: float | None,
@@ -109,10 +109,12 @@ def replay(
     """Replay dead letters, oldest first: by id, by filter, or all. It can be interrupted and given again."""
     Waiter.check(wait, timeout)
     chosen = chosen_letters(app, ids, wanted, everything)
-    if len(chosen) > 1 and (wish.input is not NOTHING or any(one is not NOTHING for one in wish.resolve.values())):
+    if len(chosen) > 1 and (
+        request.input is not NOTHING or any(one is not NOTHING for one in request.resolve.values())
+    ):
         raise click.UsageError(f"--input and --happened are about one run, and {len(chosen):,} letters are chosen")
-    work = _Work("replay", chosen, wish.dry_run, as_json)
-    work.do(functools.partial(bulk.replay_letters, app, chosen, wish, rate=rate))
+    work = _Work("replay", chosen, request.dry_run, as_json)
+    work.do(functools.partial(bulk.replay_letters, app, chosen, request, rate=rate))
     if not wait:
         sys.exit(work.report())
     run_ids = dict.fromkeys(one.rpartition("-")[0] for one in chosen if one not in work.progress.refused)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import click
 
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.cli.loading import Target
 from onward.errors import NotFoundError
 from onward.flows.names import nearest
@@ -16,7 +16,7 @@ from onward.flows.plan import RUN, EdgePlan, Mode, Plan, StepPlan
 def graph(flows: tuple[str, ...]) -> None:
     """Draw flows as one Mermaid chart: those that are named, or all. With the app's code it needs no Redis."""
     app = Target.given().known_app()
-    known = host_of(app).catalog.graphs or app.plans()
+    known = runtime_of(app).catalog.graphs or app.plans()
     for name in flows:
         if name not in known:
             raise NotFoundError(f"app {app.name!r} has no flow or job {name!r}{nearest(name, known)}")

@@ -16,7 +16,7 @@ from typing import Any
 import click
 
 import onward
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.app import App
 from onward.cli.exits import Exit, Stop, note
 from onward.errors import ConfigError, OnwardError
@@ -50,11 +50,11 @@ class Target:
             lack = "this command needs the app's code" if self.name else "no app is named"
             raise Stop(Exit.SETUP, f"{lack}: give -A MODULE:APP or set ONWARD_APP, {_FORM}")
         app = _import_app(self.path)
-        with _importing(host_of(app).catalog.include, f"the app {app.name!r} includes"):
+        with _importing(runtime_of(app).catalog.include, f"the app {app.name!r} includes"):
             if whole:
                 app.load()
             else:
-                host_of(app).catalog.sound_plans()
+                runtime_of(app).catalog.sound_plans()
         if self.name not in (None, app.name):
             raise Stop(Exit.SETUP, f"{self.path} is the app {app.name!r}, not {self.name!r}; give only -A or --name")
         return app
@@ -71,7 +71,7 @@ class Target:
         """The same, but a mistyped name is an error, not an app with nothing in it."""
         app = self.app()
         if not self.path and not app.plans():
-            where = host_of(app).ledger.address.label
+            where = runtime_of(app).ledger.address.label
             raise Stop(Exit.NOT_FOUND, f"Redis at {where} holds no app {app.name!r}; check the name and the URL")
         return app
 

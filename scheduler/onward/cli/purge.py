@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.app import App
 from onward.cli import output
 from onward.cli.choosing import run_filters
@@ -33,7 +33,7 @@ def purge(app: App, everything: bool, dry_run: bool, yes: bool, as_json: bool, *
     if any(value is not None for value in wanted.values()) == everything:
         raise click.UsageError("choose the runs in one way: by filters such as --flow and --until, or with --all")
     # Runs that end while the question waits for its answer were not counted in it.
-    now: datetime = moment(server.server_time(host_of(app).ledger))
+    now: datetime = moment(server.server_time(runtime_of(app).ledger))
     wanted["until"] = min(wanted["until"] or now, now)
     if not (dry_run or yes):
         if not (found := app.runs.purge(dry_run=True, **wanted)).deleted:

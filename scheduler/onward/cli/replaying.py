@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from onward.cli import inputs
-from onward.client.operating import ReplayWish
+from onward.client.operating import ReplayRequest
 from onward.errors import NOTHING
 
 _OPTIONS = (
@@ -22,7 +22,7 @@ _OPTIONS = (
 
 
 def replay_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the options to a command, which gets them as `wish`."""
+    """Add the options to a command, which gets them as `request`."""
 
     @functools.wraps(command)
     def with_wish(
@@ -41,6 +41,6 @@ def replay_options(command: Callable[..., None]) -> Callable[..., None]:
             raise click.UsageError("--dry-run starts nothing to --wait for")
         value = NOTHING if input is None else inputs.read_value(input, "--input")
         resolve = receipts | dict.fromkeys(not_happened, NOTHING)
-        command(wish=ReplayWish(from_step, value, resolve, dry_run=dry_run), **others)
+        command(request=ReplayRequest(from_step, value, resolve, dry_run=dry_run), **others)
 
     return functools.reduce(lambda decorated, option: option(decorated), reversed(_OPTIONS), with_wish)

@@ -9,7 +9,7 @@ from typing import Any
 import click
 from rich.console import RenderableType
 
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.app import App
 from onward.cli import inputs, output, run_view
 from onward.cli.choosing import flow_option, run_filters
@@ -22,7 +22,7 @@ from onward.cli.times import since_option, until_option
 from onward.cli.waiting import Waiter, timeout_option, wait_option
 from onward.client import operating
 from onward.client.describing import scrubbed
-from onward.client.operating import ReplayWish
+from onward.client.operating import ReplayRequest
 from onward.client.report import snapshot_of
 from onward.client.views import RunDetail, RunSummary, StepView
 from onward.errors import NotFoundError
@@ -169,19 +169,19 @@ def cancel(app: App, ids: tuple[str, ...], as_json: bool) -> None:
 @timeout_option
 @json_option
 @pass_app
-def replay(app: App, run: str, wish: ReplayWish, wait: bool, timeout: float | None, as_json: bool) -> None:
+def replay(app: App, run: str, request: ReplayRequest, wait: bool, timeout: float | None, as_json: bool) -> None:
     """Run again what failed and what lies downstream, on today's code. The run keeps its id."""
     Waiter.check(wait, timeout)
-    host_of(app).follow_policy()
-    steps = operating.replay(host_of(app), run, wish)
+    runtime_of(app).follow_policy()
+    steps = operating.replay(runtime_of(app), run, request)
     if steps:
-        sentence = f"{'Would run' if wish.dry_run else 'Running'} again: {', '.join(steps)}."
+        sentence = f"{'Would run' if request.dry_run else 'Running'} again: {', '.join(steps)}."
     else:
         sentence = f"No step has to run again; the run is {app.run(run).report().status}."
     if wait:
         note(sentence)
         Waiter(app, timeout).finish_one(run, as_json)
-    output.answer(as_json, {"id": run, "steps": steps, "dry_run": wish.dry_run}, sentence)
+    output.answer(as_json, {"id": run, "steps": steps, "dry_run": request.dry_run}, sentence)
 
 
 @runs.command()
@@ -212,7 +212,7 @@ def _step(run: RunDetail, name: str) -> StepView:
 def _rounds(app: App, run: RunDetail, step: str) -> list[dict[str, Any]]:
     from onward.agents import rounds_of  # slow to import, and only one view needs it
 
-    return list(scrubbed(rounds_of(app.run(run.id).report(), step), host_of(app).ledger.address))
+    return list(scrubbed(rounds_of(app.run(run.id).report(), step), runtime_of(app).ledger.address))
 
 
 @contextlib.contextmanager

@@ -146,8 +146,8 @@ def _send_batch(batch: Batch, options: Options, as_json: bool) -> None:
 def _where_it_stopped(batch: Batch, stored: int) -> Iterator[str]:
     so_far = f"Submitted {stored:,} of {count(batch.lines.total, 'line')} of {batch.label}"
     yield f"{so_far}: all before line {next(batch.lines.unsent())[0].number}." if stored else f"{so_far}."
-    if batch.unsure:
-        yield f"Lines {batch.unsure[0].number} to {batch.unsure[-1].number} were sent, but not confirmed."
+    if batch.unconfirmed:
+        yield f"Lines {batch.unconfirmed[0].number} to {batch.unconfirmed[-1].number} were sent, but not confirmed."
     yield "Run the same command again to submit the rest. No line gets two runs."
 
 

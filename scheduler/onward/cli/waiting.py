@@ -12,7 +12,7 @@ import click
 from onward.app import App
 from onward.cli import output, run_view, times
 from onward.cli.exits import Exit, Stop, code_of_runs, note
-from onward.client.report import Report, snapshot_of, unit_of
+from onward.client.report import Report, snapshot_of, state_of
 from onward.client.run import Run
 from onward.errors import NotFoundError, UnavailableError
 from onward.statuses import RunStatus
@@ -104,5 +104,5 @@ class Waiter:
             "trusted": report.trusted,
             "gaps": report.gaps,
             "blockers": report.blockers,
-            "errors": {step.name: str(unit_of(step).error) for step in causes if unit_of(step).error},
+            "errors": {step.name: str(state_of(step).error) for step in causes if state_of(step).error},
         }

@@ -12,7 +12,7 @@ from onward.client.describing import Describer, summaries
 from onward.client.report import Report, StepReport, plan_of, snapshot_of
 from onward.client.run import find_run
 from onward.client.views import ItemPage, RunDetail, RunPage, RunSummary
-from onward.coordinator.state import RUN_INPUT, Unit
+from onward.coordinator.state import RUN_INPUT, StepState
 from onward.errors import InputError, NotFoundError, NoValueError
 from onward.flows.names import nearest
 from onward.flows.plan import COMPENSATE, UNDO
@@ -41,7 +41,7 @@ class Runs:
         """The runs that match, newest first. `key` is a whole submit key; `cursor` is from the page before."""
         if limit < 1:
             raise InputError(f"the limit is {limit}; it must be 1 or more")
-        ledger, wanted, span = self._client.host.ledger, _statuses(status), span_of(since, until)
+        ledger, wanted, span = self._client.runtime.ledger, _statuses(status), span_of(since, until)
         if key is not None:
             return RunPage([run for run in self._keyed(flow, key, span) if run.status in wanted][:limit], None)
         indexes = [index for index in browsing.count_runs(ledger, self._flows(flow), *span) if index[1] in wanted]
@@ -62,7 +62,7 @@ class Runs:
             for run in self._keyed(flow, key, span):
                 counts[run.status] += 1
             return counts
-        for (_, status), count in browsing.count_runs(self._client.host.ledger, self._flows(flow), *span).items():
+        for (_, status), count in browsing.count_runs(self._client.runtime.ledger, self._flows(flow), *span).items():
             counts[status] += count
         return counts
 
@@ -83,7 +83,7 @@ class Runs:
         """
         if status is not None and not isinstance(status, str) and not (status := [*status]):
             raise InputError("the list of statuses is empty; give None to purge runs of every status")
-        ledger, wanted, (first, last) = self._client.host.ledger, _statuses(status), span_of(since, until)
+        ledger, wanted, (first, last) = self._client.runtime.ledger, _statuses(status), span_of(since, until)
         last = min(last, server.server_time(ledger))
         if key is None:
             counts = browsing.count_runs(ledger, self._flows(flow), first, last)
@@ -101,7 +101,7 @@ class Runs:
 
     def flows(self) -> builtins.list[str]:
         """The names of the flows that may have runs."""
-        return browsing.flow_names(self._client.host.ledger)
+        return browsing.flow_names(self._client.runtime.ledger)
 
     def detail(self, run: str | Report[Any]) -> RunDetail:
         """Everything about a run, given its id or a report of it. Secrets are masked and large values omitted."""
@@ -133,8 +133,8 @@ class Runs:
 
     def made_good(self, run: str | Report[Any]) -> dict[str, str]:
         """What compensators and undos have done or are doing, by step: "repaired", "undone" and the like."""
-        state = snapshot_of(self._report(run)).state
-        return {name: words for name, unit in state.units.items() if (words := _aftermath(unit))}
+        run_state = snapshot_of(self._report(run)).run_state
+        return {name: words for name, state in run_state.states.items() if (words := _cleanup_words(state))}
 
     def _report(self, run: str | Report[Any]) -> Report[Any]:
         return find_run(self._client, run).report() if isinstance(run, str) else run
@@ -143,27 +143,27 @@ class Runs:
         known = self.flows()
         if flow is None:
             return known
-        if flow not in known and flow not in self._client.host.catalog.graphs:
+        if flow not in known and flow not in self._client.runtime.catalog.graphs:
             raise NotFoundError(f"app {self._client.name!r} has no flow or job {flow!r}{nearest(flow, known)}")
         return [flow]
 
     def _keyed(self, flow: str | None, key: str, span: tuple[float, float]) -> builtins.list[RunSummary]:
-        ledger = self._client.host.ledger
+        ledger = self._client.runtime.ledger
         ids = [run_id for name in self._flows(flow) if (run_id := run_for_key(ledger, name, key))]
         found = [run for run in summaries(ledger, ids) if span[0] <= run.updated.timestamp() * 1000 <= span[1]]
         return sorted(found, key=lambda run: run.updated, reverse=True)
 
 
-def _aftermath(unit: Unit) -> str | None:
-    if unit.stuck:
-        return "undo failed" if unit.role == UNDO else "compensation failed"
-    if unit.undone or unit.status is StepStatus.UNDONE:
+def _cleanup_words(state: StepState) -> str | None:
+    if state.stuck:
+        return "undo failed" if state.role == UNDO else "compensation failed"
+    if state.undone or state.status is StepStatus.UNDONE:
         return "undone"
-    if unit.status is StepStatus.COMPENSATED:
+    if state.status is StepStatus.COMPENSATED:
         return "repaired"
-    if unit.role == COMPENSATE:
-        return "being compensated" if unit.phase else "cleaned up"
-    return "being undone" if unit.role == UNDO else None
+    if state.role == COMPENSATE:
+        return "being compensated" if state.phase else "cleaned up"
+    return "being undone" if state.role == UNDO else None
 
 
 def _step(report: Report[Any], name: str) -> StepReport:

@@ -74,7 +74,7 @@ class DeadLetters:
 
     def groups(self, **wanted: Unpack[LetterFilter]) -> builtins.list[LetterGroup]:
         """The letters grouped by flow, step and error, the latest group first."""
-        found = letters.read_groups(self._client.host.ledger, *span_of(wanted.get("since"), wanted.get("until")))
+        found = letters.read_groups(self._client.runtime.ledger, *span_of(wanted.get("since"), wanted.get("until")))
         groups = [
             LetterGroup(group.id, group.count, moment(group.first), _public(group.sample))
             for group in found
@@ -90,7 +90,7 @@ class DeadLetters:
         narrowed = any(wanted.get(name) is not None for name in ("flow", "step", "error", "group"))
         groups = [group.id for group in self.groups(**wanted)] if narrowed else None
         span = span_of(wanted.get("since"), wanted.get("until"))
-        return letters.newest_ids(self._client.host.ledger, groups, *span, limit)
+        return letters.newest_ids(self._client.runtime.ledger, groups, *span, limit)
 
     def list(
         self, *, limit: int | None = None, offset: int = 0, **wanted: Unpack[LetterFilter]
@@ -98,7 +98,7 @@ class DeadLetters:
         """The letters that match, newest first."""
         ids = self.ids(limit=None if limit is None else offset + limit, **wanted)[offset:]
         pages = (ids[first : first + runs.PAGE] for first in range(0, len(ids), runs.PAGE))
-        return [_public(stored) for page in pages for stored in letters.read_letters(self._client.host.ledger, page)]
+        return [_public(stored) for page in pages for stored in letters.read_letters(self._client.runtime.ledger, page)]
 
     def get(self, id: str) -> DeadLetter:
         """One letter. Raises `NotFoundError` if it was replayed or discarded."""
@@ -121,22 +121,22 @@ class DeadLetters:
             if not self._was_replayed(id):
                 raise
         else:
-            self.act_on(letter, operating.ReplayWish(from_step, input, resolve or {}, by))
+            self.act_on(letter, operating.ReplayRequest(from_step, input, resolve or {}, by))
         return find_run(self._client, id.rpartition("-")[0])
 
-    def act_on(self, letter: Letter, wish: operating.ReplayWish) -> builtins.list[str]:
+    def act_on(self, letter: Letter, request: operating.ReplayRequest) -> builtins.list[str]:
         """Replay a stored letter, and give what runs again. Nothing, if it was replayed since it was read."""
-        host, id = self._client.host, letter.id
+        runtime, id = self._client.runtime, letter.id
         self._client.waiting.ahead.forget()
 
         def retry(decision: Decision) -> bool:
             is_open = id in decision.head.letters.values()
-            return is_open and interventions.retry_handler(decision, letter, operating.operator(wish.by))
+            return is_open and interventions.retry_handler(decision, letter, operating.operator(request.by))
 
-        only_handler = wish.is_plain and letter.reason in ("undo", "compensate")
-        if only_handler and decisions.intervene(host, letter.run_id, retry, dry_run=wish.dry_run):
+        only_handler = request.is_plain and letter.reason in ("undo", "compensate")
+        if only_handler and decisions.intervene(runtime, letter.run_id, retry, dry_run=request.dry_run):
             return [f"{letter.step} ({letter.reason})"]
-        return operating.replay(host, letter.run_id, wish, letter=id)
+        return operating.replay(runtime, letter.run_id, request, letter=id)
 
     def discard(self, id: str, *, by: str | None = None) -> None:
         """Give a letter up. Its run stays as it is, and expires once it has no letters."""
@@ -150,13 +150,13 @@ class DeadLetters:
         decisions.intervene(self._client.before_change(), letter.run_id, change)
 
     def _stored(self, id: str) -> Letter:
-        for letter in letters.read_letters(self._client.host.ledger, [id] if id.isascii() else []):
+        for letter in letters.read_letters(self._client.runtime.ledger, [id] if id.isascii() else []):
             return letter
         raise NotFoundError(f"there is no dead letter {id!r}; it may have been replayed or discarded")
 
     def _was_replayed(self, id: str) -> bool:
         try:
-            notes = runs.read_run(self._client.host.ledger, id.rpartition("-")[0]).head.notes
+            notes = runs.read_run(self._client.runtime.ledger, id.rpartition("-")[0]).head.notes
         except NotFoundError:
             return False
         return any(note.action == "replayed" and id in note.letters for note in notes)

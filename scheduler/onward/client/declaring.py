@@ -11,7 +11,7 @@ import traceback
 from onward.errors import DefinitionError, OnwardError
 from onward.flows.timetable import Timetable
 from onward.ledger import schedules
-from onward.runtime.host import Host
+from onward.runtime.app_runtime import AppRuntime
 
 logger = logging.getLogger("onward")
 
@@ -25,8 +25,8 @@ _FIX = (
 class Declarations:
     """Refuses a schedule that no worker can see, and warns of one that no worker turns out to have."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, runtime: AppRuntime) -> None:
+        self._runtime = runtime
         self._home = next(iter(_modules_being_imported()), None)
         self._thread = threading.current_thread()
         self._doubtful: list[str] = []
@@ -35,7 +35,7 @@ class Declarations:
 
     def admit(self, timetable: Timetable) -> None:
         """Judge a call of `app.schedule` by where it comes from."""
-        catalog, importing = self._host.catalog, _modules_being_imported()
+        catalog, importing = self._runtime.catalog, _modules_being_imported()
         if cause := self._why_unseen(importing):
             raise DefinitionError(f"schedule {timetable.name!r} would never fire, since {cause}; {_FIX}")
         with_the_app = self._home in importing and timetable.target.partition(".")[0] in catalog.graphs
@@ -61,7 +61,7 @@ class Declarations:
             return "this worker has registered its schedules already"
         if importing:
             return None
-        if any(graph.compiled for graph in self._host.catalog.graphs.values()):
+        if any(graph.compiled for graph in self._runtime.catalog.graphs.values()):
             return "the app is in use already"
         if threading.current_thread() is not self._thread or _is_handling_a_request():
             return "it is declared while a request or a task is handled"
@@ -72,9 +72,9 @@ class Declarations:
         if not names:
             return
         # A connection of its own, since the test kit may be swapping the app's.
-        host = Host(self._host.catalog, self._host.url)
-        with contextlib.suppress(OnwardError), contextlib.closing(host.ledger.link):
-            registered = {stored.spec.name for stored in schedules.read_all(host.ledger)}
+        runtime = AppRuntime(self._runtime.catalog, self._runtime.url)
+        with contextlib.suppress(OnwardError), contextlib.closing(runtime.ledger.link):
+            registered = {stored.spec.name for stored in schedules.read_all(runtime.ledger)}
             for name in names:
                 if name not in registered:
                     logger.warning("the schedule %s does not fire, since no worker has registered it; %s", name, _FIX)

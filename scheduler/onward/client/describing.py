@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from onward.client.dead_letters import DeadLetter
-from onward.client.report import Report, StepReport, moment, plan_of, snapshot_of, unit_of
+from onward.client.report import Report, StepReport, moment, plan_of, snapshot_of, state_of
 from onward.client.views import ItemCounts, ItemPage, ItemView, NoteView, RunDetail, RunSummary, Shown, StepView
-from onward.coordinator.state import RUN_INPUT, Head, Tally, Unit, earlier_input
+from onward.coordinator.state import RUN_INPUT, Head, StepState, Tally, earlier_input
 from onward.errors import InputError
 from onward.flows.plan import RUN, Mode
 from onward.ledger import browsing, runs
@@ -74,7 +74,7 @@ class Describer:
         report, plan, head = self._report, self._plan, snapshot_of(self._report).head
         steps = list(report.steps.values())
         # The result comes early, so that it is not the value that the budget leaves out.
-        valued = sorted((step.name for step in steps if unit_of(step).has_value), key=lambda name: name != plan.result)
+        valued = sorted((step.name for step in steps if state_of(step).has_value), key=lambda name: name != plan.result)
         earlier = [earlier_input(number + 1) for number in range(head.earlier_inputs)]
         names = [RUN_INPUT, *valued, *earlier]
         stored = browsing.read_small_values(self._ledger, self._run_id, names, VALUE_BYTES, TOTAL_BYTES)
@@ -103,7 +103,7 @@ class Describer:
         )
 
     def _step(self, step: StepReport, stored: bytes | int | None, preview: bool) -> StepView:
-        unit, plan, history = unit_of(step), plan_of(step), step.history()
+        state, plan, history = state_of(step), plan_of(step), step.history()
         if plan.is_map:  # its own attempts only list its items
             history = [attempt for attempt in history if attempt.error]
         counts = _counts(step.counts) if plan.is_map else None
@@ -115,19 +115,19 @@ class Describer:
         )
         return StepView(
             name=step.name,
-            status=unit.status,
-            trusted=unit.trusted,
-            attempts=unit.attempts,
-            worker=unit.worker or None,
+            status=state.status,
+            trusted=state.trusted,
+            attempts=state.attempts,
+            worker=state.worker or None,
             waiting=step.waiting,
             inputs=list(plan.edges),
             value=None if plan.is_map else self.shown(self._plan.schemas.get(step.name, {}), stored),
-            draft=unit.draft or None,
-            gap=unit.gap or None,
+            draft=state.draft or None,
+            gap=state.gap or None,
             error=step.error or (step.counts.error if plan.is_map else None),
-            stuck=unit.stuck or (step.counts.stuck if plan.is_map else None),
-            uncertain=unit.unsure and unit.closed,
-            awaits_signal=plan.is_signal and not unit.closed and unit.role == RUN and not self._report.ended,
+            stuck=state.stuck or (step.counts.stuck if plan.is_map else None),
+            uncertain=state.write_uncertain and state.closed,
+            awaits_signal=plan.is_signal and not state.closed and state.role == RUN and not self._report.ended,
             history=history,
             counts=counts,
             items=items,
@@ -141,36 +141,42 @@ class Describer:
         if failed:
             found = browsing.troubled_items(ledger, run_id, step.name, tally, start, limit + 1)
         else:
-            found = list(browsing.item_units(ledger, run_id, step.name, range(tally.total)[start : start + limit + 1]))
-        units = dict(found[:limit])
+            found = list(browsing.item_states(ledger, run_id, step.name, range(tally.total)[start : start + limit + 1]))
+        states = dict(found[:limit])
 
         def read(owner: str, part: browsing.ItemPart) -> dict[int, Small]:
-            return browsing.read_small_items(ledger, run_id, owner, part, units, VALUE_BYTES, TOTAL_BYTES // 4)
+            return browsing.read_small_items(ledger, run_id, owner, part, states, VALUE_BYTES, TOTAL_BYTES // 4)
 
         upstream, keyed_by = plan_of(step).upstream, plan_of(step).keyed_by
         values, keys = read(step.name, "value"), read(keyed_by, "key") if keyed_by else {}
         given = read(upstream, "value") if upstream else read(step.name, "argument")
         items = [
-            self._item(step, index, unit, values.get(index), keys.get(index), given.get(index))
-            for index, unit in units.items()
+            self._item(step, index, state, values.get(index), keys.get(index), given.get(index))
+            for index, state in states.items()
         ]
         return ItemPage(items, found[limit][0] if len(found) > limit else None)
 
     def _item(
-        self, step: StepReport, index: int, unit: Unit, value: Small | None, key: Small | None, given: Small | None
+        self,
+        step: StepReport,
+        index: int,
+        state: StepState,
+        value: Small | None,
+        key: Small | None,
+        given: Small | None,
     ) -> ItemView:
-        history = step.history(index) if unit.started else []
-        logged = (one.error for one in history if one.error and unit.error and one.error.id == unit.error.id)
+        history = step.history(index) if state.started else []
+        logged = (one.error for one in history if one.error and state.error and one.error.id == state.error.id)
         return ItemView(
             index=index,
             key=key_of(key if isinstance(key, bytes) else None, index),
-            status=unit.status,
-            uncertain=unit.unsure and unit.closed,
+            status=state.status,
+            uncertain=state.write_uncertain and state.closed,
             input=self._argument(step, given),
-            value=self.shown(self._plan.schemas.get(step.name, {}), value) if unit.has_value else None,
-            error=next(logged, unit.error),
+            value=self.shown(self._plan.schemas.get(step.name, {}), value) if state.has_value else None,
+            error=next(logged, state.error),
             history=history,
-            child=child_id(f"{self._run_id}|{step.name}|{index}") if unit.spawned else None,
+            child=child_id(f"{self._run_id}|{step.name}|{index}") if state.spawned else None,
         )
 
     def _argument(self, step: StepReport, given: bytes | int | None) -> Shown | None:

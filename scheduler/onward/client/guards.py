@@ -37,7 +37,7 @@ class BreakerState:
 
 def limit_states(client: Client) -> list[LimitState]:
     """Every limit, by name."""
-    totals = limits.read_totals(client.host.ledger)
+    totals = limits.read_totals(client.runtime.ledger)
     sharing: dict[str, tuple[LimitPlan, list[str]]] = {}
     for path, step in _steps(client):
         if step.limit:
@@ -57,7 +57,7 @@ def limit_states(client: Client) -> list[LimitState]:
 
 def breaker_states(client: Client) -> list[BreakerState]:
     """Every breaker, by flow."""
-    breakers, now = limits.read_breakers(client.host.ledger), server.server_time(client.host.ledger)
+    breakers, now = limits.read_breakers(client.runtime.ledger), server.server_time(client.runtime.ledger)
     states = []
     for path, step in _steps(client):
         if step.breaker:
@@ -76,7 +76,7 @@ def breaker_states(client: Client) -> list[BreakerState]:
 
 
 def _steps(client: Client) -> Iterator[tuple[str, StepPlan]]:
-    policy = client.host.follow_policy()
+    policy = client.runtime.follow_policy()
     for plan in client.plans().values():
         for step in policy.applied_to(plan).steps:
             yield f"{plan.name}.{step.name}", step

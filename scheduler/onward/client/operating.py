@@ -15,7 +15,7 @@ from onward.flows.names import nearest
 from onward.flows.plan import Plan
 from onward.ledger import runs, server
 from onward.runtime import child_runs, corrections, decisions
-from onward.runtime.host import Host
+from onward.runtime.app_runtime import AppRuntime
 from onward.values.codec import Codec
 from onward.values.schemas import encode_by_schema
 
@@ -45,14 +45,14 @@ def encode_input(plan: Plan, value: object) -> bytes:
     return encode_by_schema(plan.schemas[""], as_input(plan, value), f"the input of {plan.name}")
 
 
-def stored_input(host: Host, plan: Plan, value: object) -> bytes:
+def stored_input(runtime: AppRuntime, plan: Plan, value: object) -> bytes:
     """A run's input as it is stored: checked by its schema, and by its type if this process has the code."""
-    data, graph = encode_input(plan, value), host.catalog.graphs.get(plan.name)
+    data, graph = encode_input(plan, value), runtime.catalog.graphs.get(plan.name)
     return graph.input_codec.normalise(data) if graph else data
 
 
 @dataclass(frozen=True)
-class ReplayWish:
+class ReplayRequest:
     """How to replay. `resolve` has, for each uncertain write, its value or `NOTHING`."""
 
     from_step: str | None = None
@@ -67,19 +67,19 @@ class ReplayWish:
         """Whether it asks only for what failed."""
         return self.from_step is None and self.input is NOTHING and not self.resolve
 
-    def checked(self, host: Host, decision: Decision) -> interventions.Replay:
+    def checked(self, runtime: AppRuntime, decision: Decision) -> interventions.Replay:
         """The wish for one run, with its values checked by their schemas, and by their types if the code is here."""
-        plan = decisions.todays_plan(host, decision.plan.name) or decision.plan
+        plan = decisions.todays_plan(runtime, decision.plan.name) or decision.plan
         data = None if self.input is NOTHING else encode_input(plan, self.input)
-        if data and (graph := corrections.code_for(host, plan)):
+        if data and (graph := corrections.code_for(runtime, plan)):
             data = graph.input_codec.normalise(data)
-        resolved = {name: _receipt(host, plan, name, value) for name, value in self.resolve.items()}
+        resolved = {name: _receipt(runtime, plan, name, value) for name, value in self.resolve.items()}
         for name in resolved:
-            _check_item(host, decision, name)
+            _check_item(runtime, decision, name)
         return interventions.Replay(plan, self.from_step, data, resolved, operator(self.by), self.forces)
 
 
-def _receipt(host: Host, plan: Plan, name: str, value: object) -> bytes | None:
+def _receipt(runtime: AppRuntime, plan: Plan, name: str, value: object) -> bytes | None:
     step = plan.by_name.get(name.partition("[")[0])
     if step is None or not step.effect:
         writes = [step.name for step in plan.steps if step.effect]
@@ -87,66 +87,68 @@ def _receipt(host: Host, plan: Plan, name: str, value: object) -> bytes | None:
     if value is NOTHING:
         return None
     data = encode_by_schema(plan.schemas[step.name], value, f"the value of {name}")
-    codec = _codec(host, plan, step.name)
+    codec = _codec(runtime, plan, step.name)
     return codec.normalise(data) if codec else data
 
 
-def _codec(host: Host, plan: Plan, name: str) -> Codec[Any] | None:
+def _codec(runtime: AppRuntime, plan: Plan, name: str) -> Codec[Any] | None:
     """The step's codec, if this process has its code and its type has not changed."""
-    graph = host.catalog.graphs.get(plan.name)
+    graph = runtime.catalog.graphs.get(plan.name)
     node = graph and graph.nodes.get(name)
     return node.codec if node and node.codec.type_name == plan.by_name[name].type else None
 
 
-def _check_item(host: Host, decision: Decision, name: str) -> None:
+def _check_item(runtime: AppRuntime, decision: Decision, name: str) -> None:
     """`step[index]` must name an item whose write is uncertain."""
     step_name, is_item, rest = name.partition("[")
     if not is_item:
         return
     step, index = decision.plan.by_name.get(step_name), re.fullmatch(r"(0|[1-9][0-9]{0,8})\]", rest)
     span = range(int(index[1]), int(index[1]) + 1) if index else range(0)
-    items = runs.read_items(host.ledger, decision.run.id, step, span) if step else ()
-    if not any(item.unit.unsure for item in items):
+    items = runs.read_items(runtime.ledger, decision.run.id, step, span) if step else ()
+    if not any(item.state.write_uncertain for item in items):
         raise ReplayError(f"{name!r} is not an uncertain write of run {decision.run.id}; name an item by its index")
 
 
-def replay(host: Host, run_id: str, wish: ReplayWish, letter: str | None = None) -> list[str]:
+def replay(runtime: AppRuntime, run_id: str, request: ReplayRequest, letter: str | None = None) -> list[str]:
     """Replay a run, then the runs above it. With `letter`, only while that letter is open."""
-    host.catalog.import_modules()
+    runtime.catalog.import_modules()
     steps: list[str] = []
     parent = proposal = ""
 
     def change(decision: Decision) -> bool:
         nonlocal parent, proposal, steps
         head, before, steps = decision.head, decision.head.replays, []
-        being_replayed = (head.replays or head.proposal) and not head.ended and wish.is_plain
+        being_replayed = (head.replays or head.proposal) and not head.ended and request.is_plain
         if being_replayed or (letter and letter not in head.letters.values()):
             return False
         parent = head.parent
-        if (above := parent.partition("|")[0]) and not runs.read_run(host.ledger, above).head.settled:
+        if (above := parent.partition("|")[0]) and not runs.read_run(runtime.ledger, above).head.settled:
             raise ReplayError(f"run {run_id} is a child of {above}, which has not settled; wait for that first")
-        checked = wish.checked(host, decision)
-        is_unchecked = checked.input is not None and not corrections.code_for(host, checked.plan)
+        checked = request.checked(runtime, decision)
+        is_unchecked = checked.input is not None and not corrections.code_for(runtime, checked.plan)
         replayed = decision.trial() if is_unchecked else decision
         steps = interventions.replay(replayed, checked)
-        _check_not_passed(host, replayed, steps, letter)
+        _check_not_passed(runtime, replayed, steps, letter)
         if is_unchecked:
             proposal = corrections.propose(decision, checked)
         return is_unchecked or head.replays > before
 
-    if decisions.intervene(host, run_id, change, dry_run=wish.dry_run) and not wish.dry_run:
+    if decisions.intervene(runtime, run_id, change, dry_run=request.dry_run) and not request.dry_run:
         if proposal:
-            _await_verdict(host, run_id, proposal)
+            _await_verdict(runtime, run_id, proposal)
         if parent:
             above, step, *_ = parent.split("|")
-            replay(host, above, ReplayWish(from_step=step, by=wish.by, forces=False))
+            replay(runtime, above, ReplayRequest(from_step=step, by=request.by, forces=False))
     return steps
 
 
-def _check_not_passed(host: Host, replayed: Decision, steps: list[str], letter: str | None) -> None:
+def _check_not_passed(runtime: AppRuntime, replayed: Decision, steps: list[str], letter: str | None) -> None:
     """Refuse a replay that is for a write which this run, or a run above it, has moved past."""
     plan, run = replayed.plan, replayed.run
-    if any(plan.by_name[name].writes for name in steps) and (above := child_runs.moved_past_by(host, run.id, run.head)):
+    if any(plan.by_name[name].writes for name in steps) and (
+        above := child_runs.moved_past_by(runtime, run.id, run.head)
+    ):
         raise ReplayError(f"run {above} went on without the writes of its child {run.id}, so they are not made late")
     name = next((about for about, open_id in run.head.letters.items() if open_id == letter), "")
     if later := moved_past(plan, run).get(name):
@@ -156,23 +158,23 @@ def _check_not_passed(host: Host, replayed: Decision, steps: list[str], letter: 
         )
 
 
-def _await_verdict(host: Host, run_id: str, proposal: str) -> None:
+def _await_verdict(runtime: AppRuntime, run_id: str, proposal: str) -> None:
     """Raise what a worker says against a proposed input. With no answer in time, the proposal stays stored."""
-    deadline = time.monotonic() + (VERDICT_WAIT if server.live_workers(host.ledger) else 0)
-    while (head := runs.read_run(host.ledger, run_id).head).proposal and time.monotonic() < deadline:
+    deadline = time.monotonic() + (VERDICT_WAIT if server.live_workers(runtime.ledger) else 0)
+    while (head := runs.read_run(runtime.ledger, run_id).head).proposal and time.monotonic() < deadline:
         time.sleep(0.02)
     for note in head.notes:
         if note.id == corrections.refusal_id(proposal):
             raise InputError(note.action.removeprefix("refused "))
 
 
-def signal(host: Host, run_id: str, name: str, value: Any, by: str | None) -> bool:
+def signal(runtime: AppRuntime, run_id: str, name: str, value: Any, by: str | None) -> bool:
     """Deliver a signal. False if one had counted already."""
-    plan = runs.read_run(host.ledger, run_id).plan
+    plan = runs.read_run(runtime.ledger, run_id).plan
     if name not in plan.signals:
         raise NotFoundError(f"flow {plan.name!r} has no signal {name!r}{nearest(name, plan.signals)}")
-    codec = _codec(host, plan, name)
+    codec = _codec(runtime, plan, name)
     data = codec.encode(value) if codec else encode_by_schema(plan.schemas[name], value, f"the signal {name}")
     return decisions.intervene(
-        host, run_id, lambda run: interventions.deliver(run, run.plan.by_name[name], data, operator(by))
+        runtime, run_id, lambda run: interventions.deliver(run, run.plan.by_name[name], data, operator(by))
     )

@@ -67,7 +67,7 @@ class Overview:
 
     def plans(self) -> dict[str, Plan]:
         """Every flow's graph, under the policy in force."""
-        policy = self._client.host.follow_policy()
+        policy = self._client.runtime.follow_policy()
         return {name: policy.applied_to(plan) for name, plan in self._client.plans().items()}
 
     def flows(self, name: str | None = None) -> list[FlowView]:
@@ -98,7 +98,7 @@ class Overview:
 
     def queues(self) -> list[QueueView]:
         """Every queue that a flow uses, a worker serves or work waits in."""
-        ledger = self._client.host.ledger
+        ledger = self._client.runtime.ledger
         workers, lists, paused = self.workers(), queues.ready_lists(ledger), self.paused()
         names = {one.queue for one in lists}.union(
             *(plan.queues for plan in self.plans().values()), *(worker.queues for worker in workers)
@@ -123,15 +123,15 @@ class Overview:
 
     def workers(self) -> list[WorkerInfo]:
         """The workers whose lease is running."""
-        return server.live_workers(self._client.host.ledger)
+        return server.live_workers(self._client.runtime.ledger)
 
     def memory(self) -> Memory:
         """How full Redis is, and when it will be full."""
-        return read_memory(self._client.host.ledger, server.server_info(self._client.host.ledger))
+        return read_memory(self._client.runtime.ledger, server.server_info(self._client.runtime.ledger))
 
     def has_evicted(self) -> bool:
         """Whether Redis has evicted keys, so that submits are refused."""
-        return evictions.has_evicted(self._client.host.ledger, server.server_info(self._client.host.ledger))
+        return evictions.has_evicted(self._client.runtime.ledger, server.server_info(self._client.runtime.ledger))
 
     def paused(self) -> list[str]:
         """What is paused, as "queue:NAME", "flow:NAME" and "step:FLOW.STEP"."""
@@ -139,11 +139,11 @@ class Overview:
 
     def stats(self) -> Stats:
         """The counters of attempts, ended runs and dead letters since the app first ran."""
-        return stats.read_stats(self._client.host.ledger)
+        return stats.read_stats(self._client.runtime.ledger)
 
     def stored_runs(self) -> dict[browsing.Index, int]:
         """How many runs are kept now, by flow and status."""
-        ledger = self._client.host.ledger
+        ledger = self._client.runtime.ledger
         return browsing.count_runs(ledger, browsing.flow_names(ledger), -math.inf, math.inf)
 
     def open_letters(self) -> Counter[str]:

@@ -17,7 +17,7 @@ from onward.flows.names import nearest
 from onward.flows.plan import Plan
 from onward.ledger import config
 from onward.ledger.config import Config, Layer
-from onward.runtime.host import STANDARD_QUEUES, Host
+from onward.runtime.app_runtime import STANDARD_QUEUES, AppRuntime
 
 logger = logging.getLogger("onward")
 
@@ -80,12 +80,12 @@ def read_policy_file(path: Path) -> PolicyFile:
 class LivePolicy:
     """An app's policy: `app.policy`. Every worker follows a change within a second."""
 
-    def __init__(self, host: Host, known_plans: Callable[[], dict[str, Plan]]) -> None:
-        self._host, self._known_plans = host, known_plans
+    def __init__(self, runtime: AppRuntime, known_plans: Callable[[], dict[str, Plan]]) -> None:
+        self._runtime, self._known_plans = runtime, known_plans
 
     def show(self, target: str | None = None) -> list[Setting]:
         """Each value in force and where it comes from: for one flow or step, or for all."""
-        plans, policy = self._known_plans(), self._host.follow_policy()
+        plans, policy = self._known_plans(), self._runtime.follow_policy()
         flow, step = overrides.locate(plans, target) if target else (None, None)
         return [
             setting
@@ -108,7 +108,7 @@ class LivePolicy:
 
     def unset(self, target: str, /, *keys: str, by: str | None = None) -> None:
         """Take back some of a target's live settings, or all of them."""
-        plans, live = self._known_plans(), self._host.follow_policy().config.live
+        plans, live = self._known_plans(), self._runtime.follow_policy().config.live
         try:
             plan, step = overrides.locate(plans, target)
             own = live.get(overrides.reach(plans, plan, step, "")[0], {})
@@ -138,19 +138,19 @@ class LivePolicy:
 
     def own_file(self) -> PolicyFile | None:
         """The policy file that this process would bring as a worker."""
-        chosen = self._host.settings.policy_file
+        chosen = self._runtime.settings.policy_file
         path = chosen or DEFAULT_FILE
         if not chosen and not path.exists():
             return None
         file = read_policy_file(path)
-        if not chosen and file.app not in (None, self._host.catalog.name):
-            logger.warning("%s is for the app %r, so %r passes it over", path, file.app, self._host.catalog.name)
+        if not chosen and file.app not in (None, self._runtime.catalog.name):
+            logger.warning("%s is for the app %r, so %r passes it over", path, file.app, self._runtime.catalog.name)
             return None
         return file
 
     def history(self, limit: int = 50) -> list[PolicyChange]:
         """The latest changes, newest first."""
-        return [PolicyChange(moment(at), **change) for at, change in config.read_history(self._host.ledger, limit)]
+        return [PolicyChange(moment(at), **change) for at, change in config.read_history(self._runtime.ledger, limit)]
 
     def pause(self, scope: Scope, name: str, *, by: str | None = None) -> None:
         """Start nothing more of a queue, a flow or a "FLOW.STEP". What is running finishes."""
@@ -164,10 +164,10 @@ class LivePolicy:
 
     def paused(self) -> list[str]:
         """What is paused, as "queue:NAME", "flow:NAME" and "step:FLOW.STEP"."""
-        return sorted(self._host.follow_policy().config.paused)
+        return sorted(self._runtime.follow_policy().config.paused)
 
     def _pause_key(self, scope: Scope, name: str) -> str:
-        plans, policy = self._known_plans(), self._host.follow_policy()
+        plans, policy = self._known_plans(), self._runtime.follow_policy()
         known = {
             "queue": {
                 *STANDARD_QUEUES,
@@ -184,11 +184,13 @@ class LivePolicy:
 
     def checked_file(self, file: PolicyFile) -> Layer:
         """A file's settings as they are stored. Raises `PolicyError`."""
-        if file.app not in (None, name := self._host.catalog.name):
+        if file.app not in (None, name := self._runtime.catalog.name):
             raise PolicyError(f"{file.path} is for the app {file.app!r}, and this is {name!r}")
         try:
             layer = overrides.checked(plans := self._known_plans(), file.layer)
-            overrides.check_together(plans, Config(file=layer, live=self._host.follow_policy().config.live).overrides)
+            overrides.check_together(
+                plans, Config(file=layer, live=self._runtime.follow_policy().config.live).overrides
+            )
         except PolicyError as error:
             raise PolicyError(f"{file.path}: {error}") from None
         return layer
@@ -203,12 +205,12 @@ class LivePolicy:
     ) -> None:
         record = {"action": action, "by": operator(by), "settings": settings}
         while True:
-            stored = config.read_config(self._host.ledger)
+            stored = config.read_config(self._runtime.ledger)
             before = stored.overrides
             change(stored)
             if stored.overrides != before:
                 overrides.check_together(self._known_plans(), stored.overrides)
-            if config.write_config(self._host.ledger, stored, record, resumed):
+            if config.write_config(self._runtime.ledger, stored, record, resumed):
                 return
 
 

@@ -5,7 +5,7 @@ import time
 
 from onward.errors import UnavailableError
 from onward.ledger import runs
-from onward.runtime.host import Host
+from onward.runtime.app_runtime import AppRuntime
 
 REMEMBERED = 1 << 17
 MAX_WINDOW = 256
@@ -20,8 +20,8 @@ class ReadAhead:
     It is only a hint: threads may race on it, and at worst a run is read again.
     """
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, runtime: AppRuntime) -> None:
+        self._runtime = runtime
         self._positions = itertools.count()
         self._submitted: dict[int, str] = {}
         self._read: dict[str, runs.Snapshot] = {}
@@ -63,7 +63,7 @@ class ReadAhead:
     def _fetch(self, ids: list[str]) -> bool:
         self._read, self._read_at = {}, time.monotonic()
         try:
-            self._read, running = runs.read_settled(self._host.ledger, ids)
+            self._read, running = runs.read_settled(self._runtime.ledger, ids)
         except UnavailableError:
             return False
         return running

@@ -100,7 +100,7 @@ def take_over(app: Servable) -> None:
         return
     file, origin, handover = _importing
     with _reporting(file, handover):
-        app._client.host.catalog.import_modules()
+        app._client.runtime.catalog.import_modules()
         app.schedules.read_file()
         app.load()
         if handover is None:
@@ -112,7 +112,7 @@ def take_over(app: Servable) -> None:
             interpreter.exit_in_order()
     logs.install(app.celery)
     app._client.waiting.steps_may_wait = handover.assignment.identity.threads
-    handover.resume(app._client.host, app.celery)
+    handover.resume(app._client.runtime, app.celery)
 
 
 @contextlib.contextmanager
@@ -142,9 +142,9 @@ def _run_script(script: str, package: str | None) -> None:
 
 def _traits(app: Servable, script: str | None) -> dict[str, object]:
     """What a program may have changed between its imports and `app.serve()`."""
-    catalog, root = app._client.host.catalog, logging.getLogger()
+    catalog, root = app._client.runtime.catalog, logging.getLogger()
     traits: dict[str, object] = {
-        "the app's name or URL": (app._client.name, app._client.host.url),
+        "the app's name or URL": (app._client.name, app._client.runtime.url),
         "the flows": {name: graph.plan.digest for name, graph in catalog.graphs.items()},
         "the hooks": [len(hooks) for hooks in (catalog.on_start, catalog.on_stop, catalog.around, catalog.rules)],
         "logging": (root.level, len(root.handlers)),

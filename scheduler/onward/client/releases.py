@@ -13,9 +13,9 @@ from onward.runtime.releases import LETTER_JOB
 
 def checked_release(client: Client, policy: LivePolicy, schedules: Sequence[Spec] = ()) -> Release:
     """Check the server and the policy file, and gather them with the flows into a release."""
-    server.check_server(client.host.ledger)
-    settings, file = client.host.settings, policy.own_file()
-    flows = {name: graph.plan.digest for name, graph in client.host.catalog.graphs.items()}
+    server.check_server(client.runtime.ledger)
+    settings, file = client.runtime.settings, policy.own_file()
+    flows = {name: graph.plan.digest for name, graph in client.runtime.catalog.graphs.items()}
     keeps = (settings.keep_completed, settings.keep_other, settings.keep_keys)
     return Release(
         flows=flows,

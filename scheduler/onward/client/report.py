@@ -10,16 +10,16 @@ from onward.conflicts import Conflict, conflicts_in
 from onward.coordinator import gate
 from onward.coordinator.admission import LATE
 from onward.coordinator.decision import implied_entry
-from onward.coordinator.state import Entry, Phase, Tally, Unit, earlier_input
+from onward.coordinator.state import Entry, Phase, StepState, Tally, earlier_input
 from onward.errors import DefinitionError, InputError, NoValueError
 from onward.flows.deploys import MisfitError, RunCodec, planned
 from onward.flows.plan import StepPlan
 from onward.ledger import runs, server
 from onward.ledger.workers import WorkerInfo
 from onward.outcomes import Failure, Outcome
-from onward.runtime.host import Host
+from onward.runtime.app_runtime import AppRuntime
+from onward.runtime.attempt_context import attempt_id
 from onward.runtime.outcomes import item_outcomes
-from onward.runtime.situation import attempt_id
 from onward.statuses import Kind, RunStatus, StepStatus
 from onward.values.json_text import parse, unpack
 from onward.values.secrets import mask
@@ -54,7 +54,7 @@ class StepReport:
     def __init__(self, report: "Report[Any]", step: StepPlan) -> None:
         self._report, self._plan = report, step
         self.name = step.name
-        self._unit: Unit = report._snapshot.unit(step)
+        self._unit: StepState = report._snapshot.state(step)
 
     @property
     def status(self) -> StepStatus:
@@ -98,7 +98,7 @@ class StepReport:
     @property
     def counts(self) -> Tally:
         """A map's counts of items."""
-        return self._report._snapshot.state.tallies.get(self.name) or Tally()
+        return self._report._snapshot.run_state.tallies.get(self.name) or Tally()
 
     @property
     def children(self) -> list[str]:
@@ -114,14 +114,14 @@ class StepReport:
 
     def history(self, item: int | None = None) -> list[AttemptRecord]:
         """The step's or one item's attempts: the first 5 and the latest 15."""
-        snapshot, unit = self._report._snapshot, self._unit
+        snapshot, state = self._report._snapshot, self._unit
         if item is not None:
-            unit = next(runs.read_items(snapshot.ledger, snapshot.id, self._plan, range(item, item + 1))).unit
-        entries = runs.read_history(snapshot.ledger, snapshot.id, self.name, item) if unit.logged else []
-        if unit.phase is Phase.RUNNING:
-            entries.append(Entry(unit.logged, unit.role, unit.worker, unit.started, -1, "running"))
-        elif not unit.logged and unit.started and unit.answered:
-            entries.append(implied_entry(unit))
+            state = next(runs.read_items(snapshot.ledger, snapshot.id, self._plan, range(item, item + 1))).state
+        entries = runs.read_history(snapshot.ledger, snapshot.id, self.name, item) if state.logged else []
+        if state.phase is Phase.RUNNING:
+            entries.append(Entry(state.logged, state.role, state.worker, state.started, -1, "running"))
+        elif not state.logged and state.started and state.answered:
+            entries.append(implied_entry(state))
         ref = "|".join(str(part) for part in (snapshot.id, self.name, item) if part is not None)
         return [
             AttemptRecord(
@@ -140,26 +140,26 @@ class StepReport:
     @property
     def waiting(self) -> str | None:
         """Why the step is held up, in words, if it is."""
-        unit, report = self._unit, self._report
-        if unit.phase is Phase.LIMITED:
-            return unit.reason or "waits for its limit"
-        if unit.phase not in (Phase.READY, Phase.OPEN):
-            return (unit.phase and unit.reason) or None
+        state, report = self._unit, self._report
+        if state.phase is Phase.LIMITED:
+            return state.reason or "waits for its limit"
+        if state.phase not in (Phase.READY, Phase.OPEN):
+            return (state.phase and state.reason) or None
         if (start := report._snapshot.head.start_at) > report._snapshot.now:
             return f"starts at {moment(start):%Y-%m-%d %H:%M:%S} UTC"
-        policy = report._host.follow_policy()
-        queue = policy.applied_to(report._snapshot.plan).by_name[self.name].handlers[unit.role].queue
+        policy = report._runtime.follow_policy()
+        queue = policy.applied_to(report._snapshot.plan).by_name[self.name].handlers[state.role].queue
         for scope in (f"queue:{queue}", f"flow:{report.flow}", f"step:{report.flow}.{self.name}"):
             if scope in policy.config.paused:
                 return f"the {scope.replace(':', ' ')} is paused"
         if not any(queue in worker.queues for worker in report._workers):
             return f"no worker serves the queue {queue}"
-        return unit.reason or None
+        return state.reason or None
 
     @property
     def _decode(self) -> Callable[[bytes], Any]:
         """By the step's type if this process has code that can read the value; else as plain JSON."""
-        graph = self._report._host.catalog.graphs.get(self._report.flow)
+        graph = self._report._runtime.catalog.graphs.get(self._report.flow)
         node = graph and graph.nodes.get(self.name)
         try:
             codec = node and RunCodec(node.codec, planned(self._report._snapshot.plan, self.name), lambda: True)
@@ -197,8 +197,8 @@ class _Steps(Mapping[str, StepReport]):
 class Report(Generic[T_co]):
     """A run at one moment. Large values, items and histories are fetched when they are read."""
 
-    def __init__(self, host: Host, snapshot: runs.Snapshot) -> None:
-        self._host, self._snapshot = host, snapshot
+    def __init__(self, runtime: AppRuntime, snapshot: runs.Snapshot) -> None:
+        self._runtime, self._snapshot = runtime, snapshot
         self.run_id = snapshot.id
         self.status: RunStatus = snapshot.head.status
 
@@ -239,8 +239,8 @@ class Report(Generic[T_co]):
         """The result. Raises `NoValueError`, with the reason, if there is none."""
         result = self._result
         if result is None or not result.has_value:
-            units = self._snapshot.state.units
-            causes = [f"{name} ({units[name].error})" if name in units else name for name in self.blockers]
+            states = self._snapshot.run_state.states
+            causes = [f"{name} ({states[name].error})" if name in states else name for name in self.blockers]
             raise NoValueError(
                 f"run {self.run_id} is {self.status} and has no value{': ' * bool(causes)}{', '.join(causes)}"
             )
@@ -260,23 +260,23 @@ class Report(Generic[T_co]):
     @property
     def gaps(self) -> list[str]:
         """The steps that were skipped, blocked or late, lost items, or left a draft unrepaired."""
-        return gate.gaps(self._snapshot.state)
+        return gate.gaps(self._snapshot.run_state)
 
     @property
     def faults(self) -> list[str]:
         """The gaps that come from a fault, as opposed to a source that had no answer."""
-        units = self._snapshot.state.units
-        return [name for name in self.gaps if not (error := units[name].error) or error.kind is not Kind.GAP]
+        states = self._snapshot.run_state.states
+        return [name for name in self.gaps if not (error := states[name].error) or error.kind is not Kind.GAP]
 
     @property
     def blockers(self) -> list[str]:
         """What fails the run: step names, and "conflict:CLAIM" for a conflict that nobody settled."""
-        return gate.blockers(self._snapshot.state)
+        return gate.blockers(self._snapshot.run_state)
 
     @property
     def conflicts(self) -> list[Conflict]:
         """The conflicts that are open, or were kept."""
-        return conflicts_in(self._snapshot.state) if self._snapshot.head.has_questions else []
+        return conflicts_in(self._snapshot.run_state) if self._snapshot.head.has_questions else []
 
     @cached_property
     def _workers(self) -> list[WorkerInfo]:
@@ -291,7 +291,7 @@ def snapshot_of(report: Report[Any]) -> runs.Snapshot:
     return report._snapshot
 
 
-def unit_of(step: StepReport) -> Unit:
+def state_of(step: StepReport) -> StepState:
     """The step's stored state."""
     return step._unit
 

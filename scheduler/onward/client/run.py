@@ -27,8 +27,8 @@ class Run(Generic[T_co]):
 
     def report(self) -> Report[T_co]:
         """How the run stands now."""
-        host = self._client.host
-        return Report(host, runs.read_run(host.ledger, self.id))
+        runtime = self._client.runtime
+        return Report(runtime, runs.read_run(runtime.ledger, self.id))
 
     def wait(self, timeout: Duration | None = None, settled: bool = False) -> Report[T_co]:
         """The report once the main path has ended; with `settled`, once compensators and undos have too.
@@ -37,11 +37,11 @@ class Run(Generic[T_co]):
         """
         waiting = self._client.waiting
         snapshot = waiting.ahead.take(self._position, self.id) or waiting.wait(self.id, timeout, settled)
-        return Report(self._client.host, snapshot)
+        return Report(self._client.runtime, snapshot)
 
     async def await_(self, timeout: Duration | None = None, settled: bool = False) -> Report[T_co]:
         """`wait` for async code."""
-        return Report(self._client.host, await self._client.waiting.await_(self.id, timeout, settled))
+        return Report(self._client.runtime, await self._client.waiting.await_(self.id, timeout, settled))
 
     def __await__(self) -> Generator[Any, None, Report[T_co]]:
         return self.await_().__await__()
@@ -67,13 +67,13 @@ class Run(Generic[T_co]):
         uncertain write whether it happened: its value, or `NOTHING`.
         """
         operating.replay(
-            self._client.before_change(), self.id, operating.ReplayWish(from_step, input, resolve or {}, by)
+            self._client.before_change(), self.id, operating.ReplayRequest(from_step, input, resolve or {}, by)
         )
         return self
 
     def would_replay(self, *, from_step: str | None = None) -> list[str]:
         """The steps that `replay` would run again. Changes nothing."""
-        return operating.replay(self._client.before_change(), self.id, operating.ReplayWish(from_step, dry_run=True))
+        return operating.replay(self._client.before_change(), self.id, operating.ReplayRequest(from_step, dry_run=True))
 
     def signal(self, name: str, value: object = None, *, by: str | None = None) -> bool:
         """Deliver a signal's value, or under "conflict:CLAIM" a ruling. False if one had counted already."""
@@ -93,5 +93,5 @@ class Run(Generic[T_co]):
 
 def find_run(client: Client, run_id: str) -> Run[Any]:
     """The handle of a run, whose values are read with the app's own types."""
-    client.host.catalog.import_modules()
+    client.runtime.catalog.import_modules()
     return Run(client, run_id)

@@ -69,13 +69,13 @@ class Schedules:
     """An app's schedules: `app.schedules`. Listing, pausing and triggering need none of the workers' code."""
 
     def __init__(self, client: Client, kinds: Mapping[str, ScheduleKind]) -> None:
-        self._client, self._host, self._kinds = client, client.host, kinds
+        self._client, self._runtime, self._kinds = client, client.runtime, kinds
         self._declared: dict[str, Timetable] = {}
-        self._declarations = Declarations(client.host)
+        self._declarations = Declarations(client.runtime)
 
     def list(self) -> builtins.list[Schedule]:
         """The schedules in force, by name."""
-        return [_describe(stored) for stored in schedules.read_all(self._host.ledger)]
+        return [_describe(stored) for stored in schedules.read_all(self._runtime.ledger)]
 
     def get(self, name: str) -> Schedule:
         """One schedule. Raises `NotFoundError`."""
@@ -86,18 +86,18 @@ class Schedules:
 
     def pause(self, name: str) -> None:
         """Fire no more ticks until `resume`, whatever is deployed meanwhile. Runs that have started go on."""
-        if not (name.isprintable() and schedules.set_paused(self._host.ledger, name, True)):
+        if not (name.isprintable() and schedules.set_paused(self._runtime.ledger, name, True)):
             raise self._unknown(name)
 
     def resume(self, name: str) -> None:
         """Go on with the next tick. Those of the pause are not made up for."""
-        if not (name.isprintable() and schedules.set_paused(self._host.ledger, name, False)):
+        if not (name.isprintable() and schedules.set_paused(self._runtime.ledger, name, False)):
             raise self._unknown(name)
-        schedules.arm(self._host.ledger)
+        schedules.arm(self._runtime.ledger)
 
     def trigger(self, name: str) -> Run[Any]:
         """Start a run now, even during a pause or beside the last run. The next tick stays as it is."""
-        run_id = name.isprintable() and schedules.trigger(self._host.ledger, name)
+        run_id = name.isprintable() and schedules.trigger(self._runtime.ledger, name)
         if not run_id:
             raise self._unknown(name)
         return find_run(self._client, run_id)
@@ -116,7 +116,7 @@ class Schedules:
 
     def read_file(self) -> None:
         """As a worker starts: add the schedules of the file beside the policy file, unless it names another app."""
-        path = (self._host.settings.policy_file or DEFAULT_FILE).with_name(FILE_NAME)
+        path = (self._runtime.settings.policy_file or DEFAULT_FILE).with_name(FILE_NAME)
         if not path.exists():
             return
         try:
@@ -146,7 +146,7 @@ class Schedules:
 
     def tend(self) -> None:
         """A worker's chore: give cron schedules their next tick."""
-        schedules.arm(self._host.ledger)
+        schedules.arm(self._runtime.ledger)
 
     def _is_this_app(self, name: str) -> bool:
         """A slip in the name is refused, since passing the file over would remove its schedules."""
@@ -156,7 +156,7 @@ class Schedules:
         return name == own
 
     def _spec(self, timetable: Timetable) -> Spec:
-        client, graphs = self._client, self._host.catalog.graphs
+        client, graphs = self._client, self._runtime.catalog.graphs
         flow, value, kind = timetable.target, timetable.input, self._kinds.get(timetable.kind)
         try:
             if (name := flow.partition(".")[0] if kind else flow) not in graphs:
@@ -164,7 +164,7 @@ class Schedules:
             if kind:
                 flow, value = kind.tick(timetable)
             plan = graphs[flow].plan
-            data = stored_input(client.host, plan, value)
+            data = stored_input(client.runtime, plan, value)
         except (InputError, NotFoundError) as error:
             raise DefinitionError(f"schedule {timetable.name!r}: {error}") from None
         return Spec(

@@ -26,18 +26,18 @@ class Sender:
     """Stores runs, and gives their handles."""
 
     def __init__(self, client: Client) -> None:
-        self._client, self._host = client, client.host
-        self.catalog = client.host.catalog
+        self._client, self._runtime = client, client.runtime
+        self.catalog = client.runtime.catalog
         self._server_checked = False
         self.trace: Callable[[], Mapping[str, str]] | None = None
         """Gives the headers that tie a run to the request that submits it."""
 
     def _submission(self, plan: Plan, inputs: Sequence[tuple[bytes, str | None]], options: Options) -> Submission:
-        return Submission(self._host.ledger, plan, inputs, options, self.trace() if self.trace else None)
+        return Submission(self._runtime.ledger, plan, inputs, options, self.trace() if self.trace else None)
 
     def _store(self, submission: Submission) -> list[str]:
         if not self._server_checked:
-            server.check_server(self._host.ledger)
+            server.check_server(self._runtime.ledger)
             self._server_checked = True
         try:
             return submission.send()
@@ -48,7 +48,7 @@ class Sender:
 
     def _same_run(self, plan: Plan, data: bytes, key: str | None) -> str | None:
         """The key's run, if its input differs from `data` only in spelling, such as a default left out."""
-        ledger, graph = self._host.ledger, self._host.catalog.graphs.get(plan.name)
+        ledger, graph = self._runtime.ledger, self._runtime.catalog.graphs.get(plan.name)
         run_id = run_for_key(ledger, plan.name, key or "")
         decode = graph.input_codec.decode if graph else parse
         try:
@@ -61,7 +61,7 @@ class Sender:
 
     def send(self, plan: Plan, data: bytes, options: Options) -> Run[Any]:
         """Store one run."""
-        ledger = self._host.ledger
+        ledger = self._runtime.ledger
         if options is NO_OPTIONS and self._server_checked and not self.trace and ledger.replicas.are_absent():
             return self._handle(store_plainly(ledger, plan, data))
         return self._handle(self._store(self._submission(plan, ((data, options.key),), options))[0])
@@ -73,7 +73,7 @@ class Sender:
         """Store one run without blocking the event loop."""
         submission = self._submission(plan, ((data, options.key),), options)
         if self._server_checked:
-            ledger, waiting = self._host.ledger, self._client.waiting
+            ledger, waiting = self._runtime.ledger, self._client.waiting
             if ledger.replicas.are_absent():
                 replies = await waiting.batchers.call(ledger.link, submission.commands)
             else:

@@ -16,8 +16,8 @@ from onward.flows.names import Duration, seconds
 from onward.ledger import runs
 from onward.ledger.link import Command
 from onward.ledger.notices import Notices
+from onward.runtime.app_runtime import AppRuntime
 from onward.runtime.attempt import Attempt
-from onward.runtime.host import Host
 
 ASK_AGAIN = 15.0  # in case a failover forgot who is waiting
 RETRY_AFTER = 0.25
@@ -54,34 +54,34 @@ class _Wait:
 class Waiting:
     """The waits of one process, sync and async."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, runtime: AppRuntime) -> None:
+        self._runtime = runtime
         self._notices: Notices | None = None
         self.steps_may_wait = False  # true in a worker of the async pool, which takes more work meanwhile
         self.batchers = Batchers()
         self.confirming = Batchers()  # apart, so that reads never wait for replicas
-        self.ahead = ReadAhead(host)
+        self.ahead = ReadAhead(runtime)
 
     def _own_notices(self) -> Notices:
         notices = self._notices
         if notices is None or notices.pid != os.getpid():
-            notices = self._notices = Notices(self._host.ledger)
+            notices = self._notices = Notices(self._runtime.ledger)
         return notices
 
     def _command(self, run_id: str, notices: Notices, settled: bool) -> Command:
-        return runs.read_command(self._host.ledger, run_id, notices.watcher, settled=settled)
+        return runs.read_command(self._runtime.ledger, run_id, notices.watcher, settled=settled)
 
     def _refuse_a_stall(self, wait: _Wait, *, blocks: bool) -> None:
         """A step that waits for a run of its own app may hold the very process that the run needs."""
         attempt = current()
-        if not wait.timeout or not isinstance(attempt, Attempt) or attempt.host is not self._host:
+        if not wait.timeout or not isinstance(attempt, Attempt) or attempt.runtime is not self._runtime:
             return
         if not self.steps_may_wait:
             raise OnwardError(
                 f"{attempt.label} waits for a run, which on the prefork pool takes a process that the run may need; "
                 "run the other flow with @flow.child, which holds no process, or start the worker with -P async"
             )
-        if blocks and asyncio._get_running_loop() and attempt.routine.is_async:
+        if blocks and asyncio._get_running_loop() and attempt.bound.is_async:
             raise OnwardError(
                 f"{attempt.label} calls run.wait(), which blocks the event loop that the run may need; "
                 "write `await run`, or run the other flow with @flow.child"
@@ -89,7 +89,7 @@ class Waiting:
 
     def wait(self, run_id: str, timeout: Duration | None, settled: bool) -> runs.Snapshot:
         """The run once it has ended."""
-        ledger, notices, wait = self._host.ledger, self._own_notices(), _Wait(run_id, timeout)
+        ledger, notices, wait = self._runtime.ledger, self._own_notices(), _Wait(run_id, timeout)
         self._refuse_a_stall(wait, blocks=True)
         command = self._command(run_id, notices, settled)
         told = threading.Lock()  # a far cheaper event
@@ -115,7 +115,7 @@ class Waiting:
 
     async def await_(self, run_id: str, timeout: Duration | None, settled: bool) -> runs.Snapshot:
         """The same for async code. A waiter costs no connection and no thread."""
-        ledger, notices, wait = self._host.ledger, self._own_notices(), _Wait(run_id, timeout)
+        ledger, notices, wait = self._runtime.ledger, self._own_notices(), _Wait(run_id, timeout)
         self._refuse_a_stall(wait, blocks=False)
         command, loop, told = (
             self._command(run_id, notices, settled),

@@ -5,8 +5,8 @@ from enum import Enum
 
 from msgspec.structs import replace
 
-from onward.coordinator.ladder import Spot, conclude
-from onward.coordinator.state import DEFAULT, Head, Move, Phase, Unit
+from onward.coordinator.ladder import RetryContext, conclude
+from onward.coordinator.state import DEFAULT, Head, Move, Phase, StepState
 from onward.flows.plan import EdgePlan, Mode, Plan, StepPlan
 from onward.outcomes import Failure
 from onward.statuses import Kind, StepStatus
@@ -23,12 +23,12 @@ class Verdict(Enum):
     NOT_TAKEN = 3
 
 
-def as_seen(source: Unit, step: StepPlan | None, late: bool) -> Unit:
+def as_seen(source: StepState, step: StepPlan | None, late: bool) -> StepState:
     """An input as its consumer sees it: one that missed the deadline is a timeout, whatever it did since."""
     if not late:
         return source
     has_default = step is not None and step.default is not None and not step.is_map
-    return Unit(
+    return StepState(
         status=StepStatus.CANCELLED,
         error=LATE,
         version=source.version,
@@ -40,7 +40,7 @@ def as_seen(source: Unit, step: StepPlan | None, late: bool) -> Unit:
 def admit(
     step: StepPlan,
     edges: Iterable[EdgePlan],
-    inputs: Mapping[str, Unit],
+    inputs: Mapping[str, StepState],
     signals: Collection[str],
     *,
     is_item: bool = False,
@@ -60,7 +60,7 @@ def admit(
     return verdict, blocking
 
 
-def _judge(step: StepPlan, edge: EdgePlan, source: Unit, is_item: bool, is_signal: bool) -> Verdict:
+def _judge(step: StepPlan, edge: EdgePlan, source: StepState, is_item: bool, is_signal: bool) -> Verdict:
     follows = edge.mode is Mode.EACH and step.upstream and not is_item
     if follows and source.listed and source.status is not StepStatus.CANCELLED:
         return Verdict.GO  # each item is judged on its own
@@ -87,38 +87,44 @@ def streamed_from(plan: Plan, step: StepPlan, head: Head) -> str | None:
     return None if head.barrier or (step.writes and head.has_questions) else plan.streamed.get(step.name)
 
 
-def refuse(spot: Spot, unit: Unit, verdict: Verdict, blocking: list[str], inputs: Mapping[str, Unit]) -> Move:
+def refuse(
+    retry_context: RetryContext,
+    state: StepState,
+    verdict: Verdict,
+    blocking: list[str],
+    inputs: Mapping[str, StepState],
+) -> Move:
     """End a unit that is blocked or not taken, without calling it."""
-    unit = replace(unit, read=versions(inputs))
+    state = replace(state, read=versions(inputs))
     if verdict is Verdict.NOT_TAKEN:
-        ended = replace(unit, status=StepStatus.NOT_TAKEN, phase=Phase.IDLE, awaiting=False, draft="")
+        ended = replace(state, status=StepStatus.NOT_TAKEN, phase=Phase.IDLE, awaiting=False, draft="")
         untaken = (source for source in inputs.values() if source.status is StepStatus.NOT_TAKEN)
-        ended.untrusted = asks_in_doubt(spot.step, inputs) or any(source.untrusted for source in untaken)
+        ended.untrusted = asks_in_doubt(retry_context.step, inputs) or any(source.untrusted for source in untaken)
         return Move(ended, "not taken")
     first = inputs[blocking[0]]
     lack = "is not trusted" if first.answered else f"is {first.status}"
     kind = first.error.kind if first.error else Kind.FINAL
-    unit.error = Failure(kind, "Blocked", f"needs {blocking[0]}, which {lack}")
+    state.error = Failure(kind, "Blocked", f"needs {blocking[0]}, which {lack}")
     roots = (root for name in blocking for root in inputs[name].causes or (name,))
-    unit.causes = tuple(dict.fromkeys(roots))[:20]
-    move = conclude(spot, unit, StepStatus.BLOCKED)
-    if any(inputs[name].aborted for name in blocking) and not spot.is_item:
+    state.causes = tuple(dict.fromkeys(roots))[:20]
+    move = conclude(retry_context, state, StepStatus.BLOCKED)
+    if any(inputs[name].aborted for name in blocking) and not retry_context.is_item:
         # An abort stops everything below it, also steps that could do without.
-        move.unit.aborted, move.unit.draft, move.value = True, "", None
+        move.state.aborted, move.state.draft, move.value = True, "", None
     return move
 
 
-def asks_in_doubt(step: StepPlan, inputs: Mapping[str, Unit]) -> bool:
+def asks_in_doubt(step: StepPlan, inputs: Mapping[str, StepState]) -> bool:
     """Whether the step's predicate reads something that is not trusted."""
     asked = (inputs[name] for edge in step.when or () for name in edge.sources)
     return any(source.closed and not source.keeps_trust for source in asked)
 
 
-def versions(inputs: Mapping[str, Unit]) -> dict[str, int]:
+def versions(inputs: Mapping[str, StepState]) -> dict[str, int]:
     """What a unit records of the inputs that it read."""
     return {name: source.version for name, source in inputs.items() if source.version != 1}
 
 
-def is_stale(unit: Unit, inputs: Mapping[str, Unit]) -> bool:
+def is_stale(state: StepState, inputs: Mapping[str, StepState]) -> bool:
     """Whether an input has changed since the unit read it."""
-    return unit.read != versions(inputs)
+    return state.read != versions(inputs)

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from onward.coordinator import gate, halting, late_writes, questions, repairs, signals
 from onward.coordinator.admission import Verdict, admit, refuse, streamed_from
 from onward.coordinator.decision import Decision
-from onward.coordinator.ladder import Spot
+from onward.coordinator.ladder import RetryContext
 from onward.coordinator.letters import write_letters
 from onward.coordinator.maps import is_lost, review_map, stop_streaming
-from onward.coordinator.state import Move, Phase, Unit
+from onward.coordinator.state import Move, Phase, StepState
 from onward.coordinator.undoing import start_undos
 from onward.flows.plan import RUN, StepPlan
 from onward.statuses import StepStatus
@@ -38,15 +38,15 @@ def advance(decision: Decision) -> None:
             start_undos(decision)
     elif repairs.rerun_outdated(decision):
         _advance_main_path(decision)
-        if not any(unit.phase for unit in run.units.values()):
+        if not any(state.phase for state in run.states.values()):
             decision.wake(run.now)  # nothing was started, so no step's end will bring the next decision
     repairs.update_flag(decision)
     write_letters(decision)
     head.status = gate.status(run, plan)
-    head.open = sum(not unit.closed for unit in run.units.values())
-    at_work = any(unit.phase for unit in run.units.values()) or any(t.busy for t in run.tallies.values())
+    head.open = sum(not state.closed for state in run.states.values())
+    at_work = any(state.phase for state in run.states.values()) or any(t.busy for t in run.tallies.values())
     head.settled = gate.main_path_done(run) and not at_work
-    head.irregular = True
+    head.needs_gate = True
     if head.settled:
         decision.wake_at = 0
 
@@ -66,16 +66,16 @@ def _advance_main_path(decision: Decision) -> None:
         if head.has_questions and step.writes:
             stop_streaming(decision, step)
         signals.end_wait(decision, step)
-        unit = decision.unit(step)
-        if unit.status is StepStatus.PENDING and not unit.phase and not step.is_signal:
-            _admit(decision, step, unit, unsettled)
+        state = decision.state(step)
+        if state.status is StepStatus.PENDING and not state.phase and not step.is_signal:
+            _admit(decision, step, state, unsettled)
     if halting.is_doomed(decision) or gate.blockers(decision.run):
         _wind_down(decision, unsettled)
     for name in decision.plan.signals:
         signals.await_signal(decision, decision.plan.by_name[name])
 
 
-def _admit(decision: Decision, step: StepPlan, unit: Unit, unsettled: set[str]) -> None:
+def _admit(decision: Decision, step: StepPlan, state: StepState, unsettled: set[str]) -> None:
     plan, inputs = decision.plan, decision.inputs(step)
     streams = streamed_from(plan, step, decision.head)
     waiting = sum(
@@ -83,7 +83,7 @@ def _admit(decision: Decision, step: StepPlan, unit: Unit, unsettled: set[str]) 
     )
     repairing = repairs.waits_for_repair(decision, step, unsettled)
     reads_signal = step.name in plan.signal_readers
-    edges = step.edges if unit.role == RUN else step.handlers[unit.role].edges
+    edges = step.edges if state.role == RUN else step.handlers[state.role].edges
     verdict, blocking = admit(step, edges, inputs, plan.signals)
     if repairing and not any(inputs[name].aborted for name in blocking):
         verdict = Verdict.WAIT  # the repair may also change whether it is taken or blocked
@@ -95,13 +95,13 @@ def _admit(decision: Decision, step: StepPlan, unit: Unit, unsettled: set[str]) 
             step.when is not None and (asked := admit(step, step.when, inputs, plan.signals)[0]) is not Verdict.BLOCKED
         ):
             verdict = asked
-    if verdict in (Verdict.BLOCKED, Verdict.NOT_TAKEN) and unit.role == RUN:
-        decision.move(step, refuse(Spot(step), unit, verdict, blocking, inputs))
+    if verdict in (Verdict.BLOCKED, Verdict.NOT_TAKEN) and state.role == RUN:
+        decision.move(step, refuse(RetryContext(step), state, verdict, blocking, inputs))
         return
     held = (
         waiting
         or repairing
-        or (unit.awaiting and verdict is Verdict.WAIT)
+        or (state.awaiting and verdict is Verdict.WAIT)
         or (verdict is Verdict.WAIT and all(source.closed for source in inputs.values()))
         or (step.upstream and not streams and inputs[step.upstream].status is StepStatus.COMPENSATING)
         or (step.writes and decision.run.has_open_question)
@@ -111,17 +111,19 @@ def _admit(decision: Decision, step: StepPlan, unit: Unit, unsettled: set[str]) 
         # What relayed an answer that no longer counts is outdated now, and runs again on the next one.
         unsettled |= repairs.provisional(decision)
         relays = (name for name in plan.awaited[step.name] if name in plan.relays)
-        held = any(name in unsettled and name not in unit.late for name in relays)
+        held = any(name in unsettled and name not in state.late for name in relays)
     if not held:
-        decision.move(step, Move(replace(unit, phase=Phase.READY, waiting=0, awaiting=False, reason="")))
-    elif unit.waiting >= 0 or waiting != len(plan.awaited[step.name]) or not waiting or reads_signal:
+        decision.move(step, Move(replace(state, phase=Phase.READY, waiting=0, awaiting=False, reason="")))
+    elif state.waiting >= 0 or waiting != len(plan.awaited[step.name]) or not waiting or reads_signal:
         # The reader of a signal always comes back here, to have the answer checked against its inputs.
-        doubt = unit.doubt or reads_signal or _has_missing(inputs)
-        decision.amend(step, waiting=waiting, doubt=doubt, awaiting=unit.awaiting and not repairing)
-        decision.head.watched = decision.head.watched or not waiting
+        needs_admission = state.needs_admission or reads_signal or _has_missing(inputs)
+        decision.amend(
+            step, waiting=waiting, needs_admission=needs_admission, awaiting=state.awaiting and not repairing
+        )
+        decision.head.decide_every_step = decision.head.decide_every_step or not waiting
 
 
-def _has_missing(inputs: dict[str, Unit]) -> bool:
+def _has_missing(inputs: dict[str, StepState]) -> bool:
     return any(source.closed and not source.answered for source in inputs.values())
 
 
@@ -133,17 +135,17 @@ def _wind_down(decision: Decision, unsettled: set[str]) -> None:
     if decision.plan.fail_fast:
         for step in decision.plan.steps:
             halting.halt(decision, step, halting.DOOMED)
-            unit = decision.unit(step)
+            state = decision.state(step)
             # The map whose items doomed the run is its cause, not one more branch that was stopped.
-            was_cut = unit.listed and unit.status is StepStatus.CANCELLED
+            was_cut = state.listed and state.status is StepStatus.CANCELLED
             if was_cut and step.aborts and is_lost(step, decision.tally(step)):
                 decision.amend(step, status=StepStatus.FAILED_FINAL, aborted=True)
         return
     stopped = decision.plan.signals | {step.name for step in repairs.held_steps(decision, unsettled)}
     in_question = decision.run.has_open_question
     for step in decision.plan.steps:
-        unit = decision.unit(step)
-        if step.name in stopped or (in_question and step.writes and not unit.phase):
+        state = decision.state(step)
+        if step.name in stopped or (in_question and step.writes and not state.phase):
             halting.halt(decision, step, halting.DOOMED)
-        elif unit.status is StepStatus.PENDING and not unit.phase:
-            _admit(decision, step, unit, unsettled)
+        elif state.status is StepStatus.PENDING and not state.phase:
+            _admit(decision, step, state, unsettled)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from onward.coordinator.admission import as_seen
-from onward.coordinator.state import Answer, Entry, Head, Letter, Move, Note, Question, RunState, Tally, Unit
+from onward.coordinator.state import Answer, Entry, Head, Letter, Move, Note, Question, RunState, StepState, Tally
 from onward.flows.plan import Plan, StepPlan
 
 MAX_NOTES = 50
@@ -38,18 +38,18 @@ class Decision:
         """The run's head, to read and to change."""
         return self.run.head
 
-    def unit(self, step: StepPlan) -> Unit:
+    def state(self, step: StepPlan) -> StepState:
         """The step's state so far."""
-        return self.run.units[step.name]
+        return self.run.states[step.name]
 
     def tally(self, step: StepPlan) -> Tally:
         """A map's counts; all zero for any other step."""
         return self.run.tallies.get(step.name) or Tally()
 
-    def inputs(self, step: StepPlan) -> dict[str, Unit]:
+    def inputs(self, step: StepPlan) -> dict[str, StepState]:
         """The step's inputs, as it sees them."""
-        late, units = self.unit(step).late, self.run.units
-        return {name: as_seen(units[name], self.plan.by_name[name], name in late) for name in step.sources}
+        late, states = self.state(step).late, self.run.states
+        return {name: as_seen(states[name], self.plan.by_name[name], name in late) for name in step.sources}
 
     def value(self, name: str) -> bytes:
         """The JSON of a step that has a value."""
@@ -66,13 +66,13 @@ class Decision:
             move.value = earlier.value if move.value is None else move.value
             move.entry = move.entry or earlier.entry
         self.moves[step.name] = move
-        self.run.units[step.name] = move.unit
+        self.run.states[step.name] = move.state
 
     def amend(self, step: StepPlan, **changes: object) -> None:
         """Change some fields of the step's state, if they differ."""
-        unit = self.unit(step)
-        if any(getattr(unit, name) != value for name, value in changes.items()):
-            self.move(step, Move(replace(unit, **changes)))
+        state = self.state(step)
+        if any(getattr(state, name) != value for name, value in changes.items()):
+            self.move(step, Move(replace(state, **changes)))
 
     def wake(self, at: int) -> None:
         """Ask for another decision no later than `at`."""
@@ -83,7 +83,7 @@ class Decision:
         self.head.notes = (*self.head.notes, Note(self.run.now, action, by, letters, id or self.id))[-MAX_NOTES:]
 
 
-def keeping_history(old: Unit, new: Unit) -> Move:
+def keeping_history(old: StepState, new: StepState) -> Move:
     """A first success is not logged, since its unit says it all. Log it before the unit moves on."""
     if old.logged or not old.started or not old.answered:
         return Move(new)
@@ -91,6 +91,6 @@ def keeping_history(old: Unit, new: Unit) -> Move:
     return Move(new, entry=implied_entry(old))
 
 
-def implied_entry(unit: Unit) -> Entry:
+def implied_entry(state: StepState) -> Entry:
     """The history of a unit whose only attempt succeeded."""
-    return Entry(0, unit.role, unit.worker, unit.started, unit.took, "succeeded", read=unit.read)
+    return Entry(0, state.role, state.worker, state.started, state.took, "succeeded", read=state.read)

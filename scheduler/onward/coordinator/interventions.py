@@ -11,7 +11,7 @@ from onward.coordinator.decision import Decision
 from onward.coordinator.letters import topic, withdraw_letter
 from onward.coordinator.resetting import reset, with_downstream
 from onward.coordinator.standing import kept_in_replay, moved_past, stands
-from onward.coordinator.state import RUN_INPUT, Letter, Move, Phase, Unit, earlier_input
+from onward.coordinator.state import RUN_INPUT, Letter, Move, Phase, StepState, earlier_input
 from onward.errors import NotFoundError, ReplayError
 from onward.flows.names import nearest
 from onward.flows.plan import COMPENSATE, RECONCILE, RUN, UNDO, Mode, Plan, StepPlan
@@ -33,36 +33,36 @@ class Replay:
     forces: bool = True  # whether `from_step` runs even if it is a write that the run has moved past
 
 
-def replay(decision: Decision, wish: Replay) -> list[str]:
+def replay(decision: Decision, request: Replay) -> list[str]:
     """Reset what failed and what lies downstream, on today's plan. Gives the steps that will run again."""
     head, run = decision.head, decision.run
     _check_quiet(decision)
-    chosen = _adopt_plan(decision, wish.plan)
+    chosen = _adopt_plan(decision, request.plan)
     plan = decision.plan
-    if wish.from_step is not None:
-        start = _step(plan, wish.from_step)
-        if stands(start, decision.unit(start), decision.tally(start)):
+    if request.from_step is not None:
+        start = _step(plan, request.from_step)
+        if stands(start, decision.state(start), decision.tally(start)):
             raise ReplayError(f"{start.name} is a write that stands, and a replay never repeats one")
         chosen.add(start.name)
-    readers = {step.name for step in plan.steps if wish.input is not None and _reads_input(plan, step)}
-    is_new = wish.input is not None and _replace_input(decision, wish.input)
+    readers = {step.name for step in plan.steps if request.input is not None and _reads_input(plan, step)}
+    is_new = request.input is not None and _replace_input(decision, request.input)
     chosen.update(readers, _causes_of_distrust(decision))
     forced = set(chosen)
-    resolved = _resolve_writes(decision, wish.resolved)
-    demanded = {wish.from_step} if wish.forces else set()
+    resolved = _resolve_writes(decision, request.resolved)
+    demanded = {request.from_step} if request.forces else set()
     kept, passed = kept_in_replay(plan, run) - demanded, moved_past(plan, run).keys() - demanded
-    chosen.update(step.name for step in plan.steps if decision.unit(step).falls_short or decision.tally(step).undone)
+    chosen.update(step.name for step in plan.steps if decision.state(step).falls_short or decision.tally(step).undone)
     chosen.update(consumer.name for name in resolved for consumer in plan.consumers[name])
     chosen.update(question.step for question in run.open_questions.values())
-    chosen.update(name for name in head.overdue if name in run.units)
+    chosen.update(name for name in head.overdue if name in run.states)
     if is_new:
         chosen.update(name for name in plan.signals if any(one.name not in kept for one in plan.consumers[name]))
     steps = with_downstream(plan, chosen, kept)
-    late = [step for step in plan.steps if decision.unit(step).aborted and decision.unit(step).answered]
+    late = [step for step in plan.steps if decision.state(step).aborted and decision.state(step).answered]
     if not (steps or resolved or late or is_new or head.cancelled or head.overdue):
         return []
     for name in plan.signals:
-        if run.units[name].has_value:
+        if run.states[name].has_value:
             signals.remember_values(decision, plan.by_name[name])
     _mark_kept_writes(decision, {step.name for step in steps})
     for step in late:  # its write happened after all
@@ -73,14 +73,14 @@ def replay(decision: Decision, wish: Replay) -> list[str]:
     for step in (step for step in steps if step.is_map):
         decision.amend(step, redo_all=step.name in forced, passed=step.name in passed)
     for step in plan.steps:
-        if decision.unit(step).role == UNDO:  # its undo gave up, so the write stands
+        if decision.state(step).role == UNDO:  # its undo gave up, so the write stands
             decision.amend(step, role=RUN, stuck=None)
     decision.closed_letters.extend(head.letters.values())
-    decision.note("replayed", wish.by, tuple(head.letters.values()))
-    head.letters, head.lettered, head.overdue = {}, (), ()
+    decision.note("replayed", request.by, tuple(head.letters.values()))
+    head.letters, head.letter_topics, head.overdue = {}, (), ()
     head.replays, head.status, head.start_at = head.replays + 1, RunStatus.PENDING, 0
     head.ended = head.settled = head.cancelled = head.provisional = False
-    head.watched = head.has_questions or bool(plan.signals)
+    head.decide_every_step = head.has_questions or bool(plan.signals)
     head.deadline = run.now + int(plan.timeout * 1000) if plan.timeout else 0
     return [step.name for step in steps]
 
@@ -98,10 +98,10 @@ def _replace_input(decision: Decision, data: bytes) -> bool:
 def _mark_writes_on_input(decision: Decision, readers: set[str]) -> None:
     """A write that stands on the earlier input is a gap. So is an uncertain one, should it turn out to stand."""
     for step in with_downstream(decision.plan, readers, kept=()):
-        unit = decision.unit(step)
-        if step.writes and step.is_map and not unit.closed:
+        state = decision.state(step)
+        if step.writes and step.is_map and not state.closed:
             decision.amend(step, new_input=True)
-        elif step.writes and (unit.answered or unit.unsure):
+        elif step.writes and (state.answered or state.write_uncertain):
             decision.amend(step, gap=ON_EARLIER_INPUT, untrusted=True)
 
 
@@ -110,28 +110,28 @@ def _mark_kept_writes(decision: Decision, rerun: set[str]) -> None:
     plan = decision.plan
     refilled = rerun.intersection(gate.gaps(decision.run))
     for step in plan.steps:
-        unit = decision.unit(step)
-        kept = step.effect and not step.is_map and step.name not in rerun and unit.answered
-        if kept and not unit.trusted and (lacked := refilled & plan.ancestors({step.name})):
+        state = decision.state(step)
+        kept = step.effect and not step.is_map and step.name not in rerun and state.answered
+        if kept and not state.trusted and (lacked := refilled & plan.ancestors({step.name})):
             decision.amend(step, gap=f"it was written while {', '.join(sorted(lacked))} had a gap, and is not repeated")
 
 
 def _causes_of_distrust(decision: Decision) -> set[str]:
     """The fallbacks and repairs above an edge that takes only trust. Its step stays blocked until they run again."""
-    plan, units = decision.plan, decision.run.units
+    plan, states = decision.plan, decision.run.states
     refused = {
         source
         for step in plan.steps
-        if units[step.name].falls_short
+        if states[step.name].falls_short
         for edge in step.edges
         for source in edge.sources
-        if edge.trusted and not units[source].trusted
+        if edge.trusted and not states[source].trusted
     }
 
     def is_second_best(name: str) -> bool:
         tally = decision.tally(plan.by_name[name])
         return (
-            units[name].status in (StepStatus.DEGRADED, StepStatus.COMPENSATED) or tally.degraded + tally.repaired > 0
+            states[name].status in (StepStatus.DEGRADED, StepStatus.COMPENSATED) or tally.degraded + tally.repaired > 0
         )
 
     return set(filter(is_second_best, refused | plan.ancestors(refused)))
@@ -140,7 +140,7 @@ def _causes_of_distrust(decision: Decision) -> set[str]:
 def _check_quiet(decision: Decision) -> None:
     if decision.head.settled:
         return
-    busy = {unit.role: name for name, unit in decision.run.units.items() if unit.phase}
+    busy = {state.role: name for name, state in decision.run.states.items() if state.phase}
     if UNDO in busy:
         doing = f"the undo of {busy[UNDO]} is running"
     else:
@@ -152,8 +152,8 @@ def _adopt_plan(decision: Decision, plan: Plan) -> set[str]:
     """Move the run to today's plan. Gives the steps that are new or no longer fit."""
     old, run = decision.plan, decision.run
     decision.plan, run.head.plan = plan, plan.digest
-    decision.dropped.extend(name for name in run.units if name not in plan.by_name)
-    run.units = {step.name: run.units.get(step.name) or Unit() for step in plan.steps}
+    decision.dropped.extend(name for name in run.states if name not in plan.by_name)
+    run.states = {step.name: run.states.get(step.name) or StepState() for step in plan.steps}
     run.tallies = {name: tally for name, tally in run.tallies.items() if name in plan.by_name}
 
     def shape(step: StepPlan | None) -> object:
@@ -176,14 +176,14 @@ def _reads_input(plan: Plan, step: StepPlan) -> bool:
 
 def _resolve_writes(decision: Decision, resolved: Mapping[str, bytes | None]) -> list[str]:
     """Take the operator's word on uncertain writes. Gives the steps that now have a value."""
-    unsure = [step for step in decision.plan.steps if decision.unit(step).unsure]
+    write_uncertain = [step for step in decision.plan.steps if decision.state(step).write_uncertain]
     for name in resolved:
-        if name.partition("[")[0] not in [step.name for step in unsure]:
+        if name.partition("[")[0] not in [step.name for step in write_uncertain]:
             raise ReplayError(f"{name!r} is not an uncertain write of run {decision.run.id}")
     answered = []
-    for step in unsure:
+    for step in write_uncertain:
         words = {name: value for name, value in resolved.items() if name.partition("[")[0] == step.name}
-        covered = step.name in words or (step.is_map and len(words) >= decision.tally(step).unsure)
+        covered = step.name in words or (step.is_map and len(words) >= decision.tally(step).write_uncertain)
         if not covered and RECONCILE not in step.handlers and not step.idempotent:
             raise ReplayError(
                 f"nobody knows whether the write {step.name} of run {decision.run.id} happened; look it up, "
@@ -194,17 +194,17 @@ def _resolve_writes(decision: Decision, resolved: Mapping[str, bytes | None]) ->
             texts = {name: value and value.decode() for name, value in words.items()}
             decision.resolutions[step.name] = msgspec.json.encode(texts)
         elif step.name in words:
-            decision.move(step, on_operators_word(decision.unit(step), words[step.name]))
+            decision.move(step, on_operators_word(decision.state(step), words[step.name]))
             answered += [step.name] * (words[step.name] is not None)
     return answered
 
 
-def on_operators_word(unit: Unit, value: bytes | None) -> Move:
+def on_operators_word(state: StepState, value: bytes | None) -> Move:
     """An uncertain write, once a person has said that it happened (with its value) or did not."""
     if value is None:
-        return Move(replace(unit, unsure=False, gap=""))
-    known = replace(unit, status=StepStatus.SUCCESS, role=RUN, unsure=False, aborted=False, error=None)
-    return Move(replace(known, untrusted=True, halted=False, version=unit.version + 1), value=value)
+        return Move(replace(state, write_uncertain=False, gap=""))
+    known = replace(state, status=StepStatus.SUCCESS, role=RUN, write_uncertain=False, aborted=False, error=None)
+    return Move(replace(known, untrusted=True, halted=False, version=state.version + 1), value=value)
 
 
 def retry_handler(decision: Decision, letter: Letter, by: str) -> bool:
@@ -230,10 +230,10 @@ def close_letter(decision: Decision, letter: Letter, action: str, by: str) -> No
 
 def deliver(decision: Decision, step: StepPlan, value: bytes, by: str) -> bool:
     """Give a signal its value. Only the first counts, and none after its timeout."""
-    unit = decision.unit(step)
-    if unit.closed or unit.role != RUN or decision.head.cancelled:
+    state = decision.state(step)
+    if state.closed or state.role != RUN or decision.head.cancelled:
         return False
-    done = replace(unit, status=StepStatus.SUCCESS, phase=Phase.IDLE, due=0, reason="", draft="", attempts=1)
+    done = replace(state, status=StepStatus.SUCCESS, phase=Phase.IDLE, due=0, reason="", draft="", attempts=1)
     decision.move(step, Move(done, value=value))
     signals.remember_values(decision, step)
     decision.note(f"signalled {step.name}", by)

@@ -5,7 +5,7 @@ from dataclasses import replace as amended
 
 from msgspec.structs import replace
 
-from onward.coordinator.state import DEFAULT, PARTIAL, Entry, Move, Phase, Unit
+from onward.coordinator.state import DEFAULT, PARTIAL, Entry, Move, Phase, StepState
 from onward.flows.plan import COMPENSATE, RECONCILE, RUN, UNDO, StepPlan, is_forward
 from onward.flows.resuming import Wait
 from onward.outcomes import Failure
@@ -15,7 +15,7 @@ MAX_CRASHES = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Spot:
+class RetryContext:
     """Where a unit stands: its step, and what the ladder may not work out for itself."""
 
     step: StepPlan
@@ -33,217 +33,241 @@ class Spot:
         return self.step.effect and is_forward(role) and not self.lists_items
 
 
-def succeed(unit: Unit, value: bytes | None, *, untrusted: bool = False) -> Move:
+def succeed(state: StepState, value: bytes | None, *, untrusted: bool = False) -> Move:
     """The handler returned. `value` is `None` from an undo, or a compensator that only cleans up."""
-    role = unit.resume if unit.role == RECONCILE else unit.role
+    role = state.resume if state.role == RECONCILE else state.role
     if role == UNDO:
-        status = StepStatus.UNDONE if unit.answered else unit.status
-        return Move(replace(unit, status=status, phase=Phase.IDLE, undone=True, draft=""), "undone")
+        status = StepStatus.UNDONE if state.answered else state.status
+        return Move(replace(state, status=status, phase=Phase.IDLE, undone=True, draft=""), "undone")
     if value is None:
-        return Move(replace(unit, phase=Phase.IDLE), "cleaned up")
-    untrusted = untrusted or (unit.role == RECONCILE and unit.untrusted)
-    done = replace(unit, phase=Phase.IDLE, role=role, draft="", unsure=False, untrusted=untrusted)
+        return Move(replace(state, phase=Phase.IDLE), "cleaned up")
+    untrusted = untrusted or (state.role == RECONCILE and state.untrusted)
+    done = replace(state, phase=Phase.IDLE, role=role, draft="", write_uncertain=False, untrusted=untrusted)
     if role == COMPENSATE:
-        done.status, done.version = StepStatus.COMPENSATED, unit.version + 1
+        done.status, done.version = StepStatus.COMPENSATED, state.version + 1
         return Move(done, "repaired", value=value)
     if role == RUN:
         done.status, done.error = StepStatus.SUCCESS, None
     else:
         done.status = StepStatus.DEGRADED
-    return Move(done, "the write had happened" if unit.role == RECONCILE else "succeeded", value=value)
+    return Move(done, "the write had happened" if state.role == RECONCILE else "succeeded", value=value)
 
 
-def fail(spot: Spot, unit: Unit, failure: Failure, *, partial: bytes | None = None) -> Move:
+def fail(retry_context: RetryContext, state: StepState, failure: Failure, *, partial: bytes | None = None) -> Move:
     """The handler failed. `partial` is the draft that it raised with."""
-    unit = replace(unit, checks=unit.checks + 1) if unit.role == RECONCILE else replace(unit, tries=unit.tries + 1)
-    if partial is not None and is_forward(unit.role):
-        unit.draft = PARTIAL
-    number = unit.checks if unit.role == RECONCILE else unit.tries
-    words = f"{failure.kind}, attempt {number} of {spot.step.handlers[unit.role].max_retries + 1}"
-    move = _said(words, _after(spot, unit, failure))
-    if partial is not None and is_forward(unit.role) and move.unit.draft == PARTIAL:
+    state = (
+        replace(state, checks=state.checks + 1) if state.role == RECONCILE else replace(state, tries=state.tries + 1)
+    )
+    if partial is not None and is_forward(state.role):
+        state.draft = PARTIAL
+    number = state.checks if state.role == RECONCILE else state.tries
+    words = f"{failure.kind}, attempt {number} of {retry_context.step.handlers[state.role].max_retries + 1}"
+    move = _said(words, _after(retry_context, state, failure))
+    if partial is not None and is_forward(state.role) and move.state.draft == PARTIAL:
         move.value = partial
     return move
 
 
-def lose(spot: Spot, unit: Unit, failure: Failure, *, charged: bool, words: str = "interrupted, not charged") -> Move:
+def lose(
+    retry_context: RetryContext,
+    state: StepState,
+    failure: Failure,
+    *,
+    charged: bool,
+    words: str = "interrupted, not charged",
+) -> Move:
     """The handler's process went away. A crash is charged only to a unit that ran alone in it."""
-    unit = replace(unit, crashes=unit.crashes + charged)
-    if spot.is_write(unit.role):
+    state = replace(state, crashes=state.crashes + charged)
+    if retry_context.is_write(state.role):
         failure = amended(failure, kind=Kind.UNCERTAIN)
-    words = f"crash {unit.crashes} of {MAX_CRASHES}" if charged else words
-    return _said(words, _after(spot, unit, failure, lost=True))
+    words = f"crash {state.crashes} of {MAX_CRASHES}" if charged else words
+    return _said(words, _after(retry_context, state, failure, lost=True))
 
 
-def not_written(spot: Spot, unit: Unit) -> Move:
+def not_written(retry_context: RetryContext, state: StepState) -> Move:
     """The reconciler found no trace of the write, so it is safe to try again or fall back."""
-    unit = replace(unit, unsure=False, role=unit.resume, checks=0)
-    if unit.error:
-        unit.error = amended(unit.error, kind=Kind.TRANSIENT)
-    retry_after = unit.error.retry_after if unit.error else None
-    return _said("the write had not happened", _retry(spot, unit, retry_after) or descend(spot, unit))
+    state = replace(state, write_uncertain=False, role=state.resume, checks=0)
+    if state.error:
+        state.error = amended(state.error, kind=Kind.TRANSIENT)
+    retry_after = state.error.retry_after if state.error else None
+    return _said(
+        "the write had not happened", _retry(retry_context, state, retry_after) or descend(retry_context, state)
+    )
 
 
-def unstart(unit: Unit, *, delay: float = 0, reason: str = "") -> Move:
+def unstart(state: StepState, *, delay: float = 0, reason: str = "") -> Move:
     """Give back a unit whose handler was not called, at no cost in attempts."""
-    waiting = StepStatus.FAILED_RETRYABLE if unit.error else StepStatus.PENDING
+    waiting = StepStatus.FAILED_RETRYABLE if state.error else StepStatus.PENDING
     phase = Phase.DELAYED if delay else Phase.READY
-    return Move(replace(unit, status=unit.status if unit.closed else waiting, phase=phase, reason=reason), delay=delay)
+    return Move(
+        replace(state, status=state.status if state.closed else waiting, phase=phase, reason=reason), delay=delay
+    )
 
 
-def wait(unit: Unit, awaited: Wait) -> Move:
+def wait(state: StepState, awaited: Wait) -> Move:
     """The handler raised `Wait`. That costs no attempt."""
-    move = unstart(unit, delay=awaited.seconds, reason=awaited.reason)
-    waits = move.unit
+    move = unstart(state, delay=awaited.seconds, reason=awaited.reason)
+    waits = move.state
     waits.children, waits.any_child = tuple(awaited.children), awaited.any_child
     waits.signal, waits.due = awaited.signal, 0
     waits.delegated = awaited.delegated or bool(waits.children)
     if waits.children or waits.signal:
         waits.phase = Phase.PARKED
     if waits.delegated:
-        waits.status = unit.status
+        waits.status = state.status
     return move
 
 
-def strand(spot: Spot, unit: Unit, reason: str) -> Move:
+def strand(retry_context: RetryContext, state: StepState, reason: str) -> Move:
     """Give up on work that no worker could run. It becomes a dead letter whatever the step's policy says."""
     failure = Failure(Kind.FINAL, "Stranded", reason)
-    if not is_forward(unit.role):
-        return _give_up(spot, unit, failure) if unit.role != RECONCILE else _stay_uncertain(unit)
-    ended = replace(unit, status=StepStatus.FAILED_FINAL, phase=Phase.IDLE, aborted=True, draft="", reason="")
+    if not is_forward(state.role):
+        return _give_up(retry_context, state, failure) if state.role != RECONCILE else _stay_uncertain(state)
+    ended = replace(state, status=StepStatus.FAILED_FINAL, phase=Phase.IDLE, aborted=True, draft="", reason="")
     ended.error = failure
     return Move(ended, "no worker could run it")
 
 
-def logged(move: Move, attempt: Unit, took: float, failure: Failure | None = None, *, lost: bool = False) -> Move:
+def logged(move: Move, attempt: StepState, took: float, failure: Failure | None = None, *, lost: bool = False) -> Move:
     """Add an attempt, as it was when it started, to its unit's history."""
-    unit = move.unit
+    state = move.state
     where = (attempt.role, attempt.worker, attempt.started)
-    move.entry = Entry(unit.logged, *where, took, move.words, failure, unit.read, lost)
-    unit.logged += 1
+    move.entry = Entry(state.logged, *where, took, move.words, failure, state.read, lost)
+    state.logged += 1
     return move
 
 
-def descend(spot: Spot, unit: Unit) -> Move:
+def descend(retry_context: RetryContext, state: StepState) -> Move:
     """Leave the current handler for the next fallback, else the compensator, else the final rung."""
-    step = spot.step
-    if unit.unsure:
-        return _stay_uncertain(unit)
-    if spot.lists_items:
-        return conclude(spot, unit)
-    fresh = replace(unit, tries=0, crashes=0, suspect="", delegated=False)
-    if fallback := _next_fallback(spot, unit):
+    step = retry_context.step
+    if state.write_uncertain:
+        return _stay_uncertain(state)
+    if retry_context.lists_items:
+        return conclude(retry_context, state)
+    fresh = replace(state, tries=0, crashes=0, suspect="", delegated=False)
+    if fallback := _next_fallback(retry_context, state):
         fresh.status, fresh.phase, fresh.role = StepStatus.FAILED_RETRYABLE, Phase.READY, fallback
         return Move(fresh, "sent to fallback")
     if COMPENSATE not in step.handlers or not step.use_compensation:
-        return conclude(spot, unit)
+        return conclude(retry_context, state)
     if not step.repairs:
-        move = conclude(spot, fresh)
-        move.unit.phase, move.unit.role = Phase.READY, COMPENSATE
+        move = conclude(retry_context, fresh)
+        move.state.phase, move.state.role = Phase.READY, COMPENSATE
         return _said("sent to clean-up", move)
-    move = Move(fresh, "sent to compensation") if unit.draft == PARTIAL else _with_default(spot, fresh)
-    move.unit.status, move.unit.phase, move.unit.role = StepStatus.COMPENSATING, Phase.READY, COMPENSATE
+    move = Move(fresh, "sent to compensation") if state.draft == PARTIAL else _with_default(retry_context, fresh)
+    move.state.status, move.state.phase, move.state.role = StepStatus.COMPENSATING, Phase.READY, COMPENSATE
     move.words = "sent to compensation"
     return move
 
 
-def conclude(spot: Spot, unit: Unit, status: StepStatus | None = None) -> Move:
+def conclude(retry_context: RetryContext, state: StepState, status: StepStatus | None = None) -> Move:
     """The final rung: skip or abort. A blocked or late unit keeps `status` and gets the same treatment."""
-    step = spot.step
-    aborts = step.aborts and (not spot.is_item or step.min_ok == 1)
-    ended = replace(unit, phase=Phase.IDLE, awaiting=False, aborted=aborts, draft="", reason="")
+    step = retry_context.step
+    aborts = step.aborts and (not retry_context.is_item or step.min_ok == 1)
+    ended = replace(state, phase=Phase.IDLE, awaiting=False, aborted=aborts, draft="", reason="")
     ended.status = status or (StepStatus.FAILED_FINAL if aborts else StepStatus.SKIPPED)
-    move = Move(ended) if aborts else _with_default(spot, ended)
+    move = Move(ended) if aborts else _with_default(retry_context, ended)
     move.words = "aborted" if aborts else "default used" if move.value else "skipped"
     return move
 
 
-def _next_fallback(spot: Spot, unit: Unit) -> str | None:
+def _next_fallback(retry_context: RetryContext, state: StepState) -> str | None:
     """The role of the fallback that may take over. None may while a write is in doubt."""
-    step = spot.step
-    if not step.use_fallback or not is_forward(unit.role) or unit.unsure or spot.lists_items:
+    step = retry_context.step
+    if not step.use_fallback or not is_forward(state.role) or state.write_uncertain or retry_context.lists_items:
         return None
-    later = step.fallbacks if unit.role == RUN else step.fallbacks[step.fallbacks.index(unit.role) + 1 :]
+    later = step.fallbacks if state.role == RUN else step.fallbacks[step.fallbacks.index(state.role) + 1 :]
     return later[0] if later else None
 
 
-def _with_default(spot: Spot, unit: Unit) -> Move:
-    default = None if spot.lists_items else spot.step.default
-    unit.draft = "" if default is None else DEFAULT
-    return Move(unit, value=None if default is None else default.encode())
+def _with_default(retry_context: RetryContext, state: StepState) -> Move:
+    default = None if retry_context.lists_items else retry_context.step.default
+    state.draft = "" if default is None else DEFAULT
+    return Move(state, value=None if default is None else default.encode())
 
 
-def _after(spot: Spot, unit: Unit, failure: Failure, *, lost: bool = False) -> Move:
+def _after(retry_context: RetryContext, state: StepState, failure: Failure, *, lost: bool = False) -> Move:
     brief = amended(failure, traceback="")
     again = lost or failure.kind in RETRYABLE or failure.kind is Kind.UNCERTAIN
     retry_after = failure.retry_after
-    if unit.role == RECONCILE:
-        move = (again and _retry(spot, unit, retry_after, at_once=lost)) or _stay_uncertain(unit)
-    elif not is_forward(unit.role):
-        move = (again and _retry(spot, unit, retry_after, at_once=lost)) or _give_up(spot, unit, brief)
+    if state.role == RECONCILE:
+        move = (again and _retry(retry_context, state, retry_after, at_once=lost)) or _stay_uncertain(state)
+    elif not is_forward(state.role):
+        move = (again and _retry(retry_context, state, retry_after, at_once=lost)) or _give_up(
+            retry_context, state, brief
+        )
     else:
         # A source that has no answer must not hide the fault that came before it.
-        hides_fault = failure.kind is Kind.GAP and unit.role != RUN and unit.error
-        failed = replace(unit, error=unit.error if hides_fault else brief)
-        failed.unsure = unit.unsure or failure.kind is Kind.UNCERTAIN
-        if failed.unsure and RECONCILE in spot.step.handlers:
+        hides_fault = failure.kind is Kind.GAP and state.role != RUN and state.error
+        failed = replace(state, error=state.error if hides_fault else brief)
+        failed.write_uncertain = state.write_uncertain or failure.kind is Kind.UNCERTAIN
+        if failed.write_uncertain and RECONCILE in retry_context.step.handlers:
             move = Move(_for_reconciler(failed), "sent to reconcile")
-        elif failed.unsure and not spot.step.idempotent:
+        elif failed.write_uncertain and not retry_context.step.idempotent:
             move = _stay_uncertain(failed)
         else:
-            move = (again and _retry(spot, failed, retry_after, at_once=lost)) or descend(spot, failed)
+            move = (again and _retry(retry_context, failed, retry_after, at_once=lost)) or descend(
+                retry_context, failed
+            )
     return move
 
 
-def _retry(spot: Spot, unit: Unit, retry_after: float | None = None, *, at_once: bool = False) -> Move | None:
-    handler = spot.step.handlers[unit.role]
-    failures = unit.checks if unit.role == RECONCILE else unit.tries
-    if failures > handler.max_retries or unit.crashes >= MAX_CRASHES:
+def _retry(
+    retry_context: RetryContext, state: StepState, retry_after: float | None = None, *, at_once: bool = False
+) -> Move | None:
+    handler = retry_context.step.handlers[state.role]
+    failures = state.checks if state.role == RECONCILE else state.tries
+    if failures > handler.max_retries or state.crashes >= MAX_CRASHES:
         return None
     if at_once or not failures:
         delay = 0.0
     elif retry_after is None:
         ceiling = min(handler.max_backoff, handler.backoff * 2 ** min(failures - 1, 40))
-        delay = ceiling * (1 + spot.jitter) / 2
-    elif retry_after > handler.max_backoff and _next_fallback(spot, unit):
+        delay = ceiling * (1 + retry_context.jitter) / 2
+    elif retry_after > handler.max_backoff and _next_fallback(retry_context, state):
         return None
     else:
         delay = retry_after
     # Repeating an idempotent write is how it gets resolved, and resolving is not on the run's clock.
-    if is_forward(unit.role) and not unit.unsure and spot.time_left is not None and delay >= spot.time_left:
+    if (
+        is_forward(state.role)
+        and not state.write_uncertain
+        and retry_context.time_left is not None
+        and delay >= retry_context.time_left
+    ):
         return None
-    status = unit.status if unit.closed else StepStatus.FAILED_RETRYABLE
-    waits = replace(unit, status=status, phase=Phase.DELAYED if delay else Phase.READY)
-    waits.delegated = unit.delegated and at_once  # a crash here does not stop the work elsewhere
+    status = state.status if state.closed else StepStatus.FAILED_RETRYABLE
+    waits = replace(state, status=status, phase=Phase.DELAYED if delay else Phase.READY)
+    waits.delegated = state.delegated and at_once  # a crash here does not stop the work elsewhere
     return Move(waits, f"retry in {delay:.3g} s" if delay else "run again", delay)
 
 
-def _for_reconciler(unit: Unit) -> Unit:
+def _for_reconciler(state: StepState) -> StepState:
     return replace(
-        unit,
+        state,
         status=StepStatus.FAILED_RETRYABLE,
         phase=Phase.READY,
         role=RECONCILE,
-        resume=unit.role,
+        resume=state.role,
         checks=0,
     )
 
 
-def _stay_uncertain(unit: Unit) -> Move:
-    ended = replace(unit, status=StepStatus.FAILED_FINAL, phase=Phase.IDLE, aborted=True, draft="")
-    if unit.error:
-        ended.error = amended(unit.error, kind=Kind.UNCERTAIN)
+def _stay_uncertain(state: StepState) -> Move:
+    ended = replace(state, status=StepStatus.FAILED_FINAL, phase=Phase.IDLE, aborted=True, draft="")
+    if state.error:
+        ended.error = amended(state.error, kind=Kind.UNCERTAIN)
     return Move(ended, "the write stays uncertain")
 
 
-def _give_up(spot: Spot, unit: Unit, failure: Failure) -> Move:
-    stuck = replace(unit, phase=Phase.IDLE, stuck=failure)
-    if unit.status is not StepStatus.COMPENSATING:
+def _give_up(retry_context: RetryContext, state: StepState, failure: Failure) -> Move:
+    stuck = replace(state, phase=Phase.IDLE, stuck=failure)
+    if state.status is not StepStatus.COMPENSATING:
         return Move(stuck, "dead-lettered")
-    if unit.draft == PARTIAL and spot.step.keeps_draft:
+    if state.draft == PARTIAL and retry_context.step.keeps_draft:
         stuck.status = StepStatus.SKIPPED
         return Move(stuck, "dead-lettered, the draft stands")
-    return _said("dead-lettered", conclude(spot, stuck))
+    return _said("dead-lettered", conclude(retry_context, stuck))
 
 
 def _said(first: str, move: Move) -> Move:

@@ -25,12 +25,12 @@ def write_letters(decision: Decision) -> None:
     head = decision.head
     if decision.plan.unlisted:
         return
-    written = dict.fromkeys(head.lettered)
+    written = dict.fromkeys(head.letter_topics)
     for step, reason, error, items in _owed(decision):
         if (about := topic(step, reason)) not in written:
             written[about] = None
             add_letter(decision, step, reason, error, items)
-    head.lettered = tuple(written)
+    head.letter_topics = tuple(written)
 
 
 def add_letter(decision: Decision, step: str, reason: str, error: Failure, items: int = 0) -> None:
@@ -44,7 +44,7 @@ def add_letter(decision: Decision, step: str, reason: str, error: Failure, items
 def withdraw_letter(decision: Decision, about: str) -> None:
     """Forget a topic's letter, which is no longer true."""
     head = decision.head
-    head.lettered = tuple(other for other in head.lettered if other != about)
+    head.letter_topics = tuple(other for other in head.letter_topics if other != about)
     if letter_id := head.letters.pop(about, None):
         decision.closed_letters.append(letter_id)
 
@@ -53,18 +53,23 @@ def _owed(decision: Decision) -> Iterator[_Debt]:
     run = decision.run
     done = gate.main_path_done(run)
     for step in decision.plan.steps:
-        unit, tally = decision.unit(step), decision.tally(step)
-        if unit.stuck:
-            yield step.name, UNDO if step.is_map else unit.role, unit.stuck, tally.undo_failed
-        if tally.compensation_failed and tally.stuck and unit.closed and not tally.busy:
+        state, tally = decision.state(step), decision.tally(step)
+        if state.stuck:
+            yield step.name, UNDO if step.is_map else state.role, state.stuck, tally.undo_failed
+        if tally.compensation_failed and tally.stuck and state.closed and not tally.busy:
             yield step.name, COMPENSATE, tally.stuck, tally.compensation_failed
-        if done and (unit.unsure or tally.unsure) and unit.error:
-            yield step.name, "uncertain", unit.error if unit.unsure else tally.error or unit.error, tally.unsure
+        if done and (state.write_uncertain or tally.write_uncertain) and state.error:
+            yield (
+                step.name,
+                "uncertain",
+                state.error if state.write_uncertain else tally.error or state.error,
+                tally.write_uncertain,
+            )
     if done and not run.head.cancelled:
         yield from _for_blockers(decision)
         for name, tally in run.tallies.items():
             lost = tally.faults - _unrepaired(decision, decision.plan.by_name[name])
-            if lost > 0 and tally.error and run.units[name].listed:
+            if lost > 0 and tally.error and run.states[name].listed:
                 yield name, "items", tally.error, lost
 
 
@@ -72,7 +77,7 @@ def _for_blockers(decision: Decision) -> Iterator[_Debt]:
     run, overdue = decision.run, decision.head.overdue
     questions = run.open_questions
     for name in gate.blockers(run):
-        if name not in run.units:
+        if name not in run.states:
             if question := questions.get(name):
                 error = Failure(Kind.TIMEOUT, question.topic.title(), f"nobody settled the {name}")
                 yield question.step, question.topic, error, 0
@@ -82,11 +87,11 @@ def _for_blockers(decision: Decision) -> Iterator[_Debt]:
             step = decision.plan.by_name[name]
             tally, unrepaired = decision.tally(step), _unrepaired(decision, step)
             if not unrepaired or tally.faults > unrepaired:
-                yield name, "failed", decision.unit(step).error or _UNTRUSTED, tally.total - tally.ok
+                yield name, "failed", decision.state(step).error or _UNTRUSTED, tally.total - tally.ok
 
 
 def _unrepaired(decision: Decision, step: StepPlan) -> int:
     """How many of the step's failures are covered by its compensator's letter."""
-    unit = decision.unit(step)
-    own = unit.stuck is not None and unit.role == COMPENSATE
+    state = decision.state(step)
+    own = state.stuck is not None and state.role == COMPENSATE
     return decision.tally(step).compensation_failed + own if step.repairs else 0

@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from onward.coordinator.decision import Decision
-from onward.coordinator.ladder import Spot, conclude
+from onward.coordinator.ladder import RetryContext, conclude
 from onward.coordinator.resetting import afresh
-from onward.coordinator.state import PARTIAL, Move, Phase, Tally, Unit
+from onward.coordinator.state import PARTIAL, Move, Phase, StepState, Tally
 from onward.flows.plan import UNDO, StepPlan
 from onward.outcomes import Failure
 from onward.statuses import Kind, StepStatus
@@ -15,31 +15,31 @@ LOOK_AGAIN_MS = 200
 
 def review_map(decision: Decision, step: StepPlan) -> None:
     """End a map whose items have ended, and again when their repairs or undos have."""
-    unit, tally = decision.unit(step), decision.tally(step)
-    if unit.phase is Phase.OPEN and unit.role == UNDO:
+    state, tally = decision.state(step), decision.tally(step)
+    if state.phase is Phase.OPEN and state.role == UNDO:
         if not tally.busy:
             undone = not tally.undo_failed
-            status = StepStatus.UNDONE if undone and unit.answered else unit.status
+            status = StepStatus.UNDONE if undone and state.answered else state.status
             stuck = None if undone else tally.stuck
             decision.amend(step, phase=Phase.IDLE, status=status, undone=undone, stuck=stuck, draft="")
-    elif unit.phase is Phase.OPEN and tally.closed == tally.total:
+    elif state.phase is Phase.OPEN and tally.closed == tally.total:
         # A map that follows item by item may have read drafts that were repaired before this one ended.
         followed = any(consumer.upstream == step.name for consumer in decision.plan.consumers[step.name])
         outdates = bool(tally.repaired) and followed and not decision.head.barrier
-        decision.move(step, sum_up(step, replace(unit, version=unit.version + outdates), tally))
-    elif unit.status is StepStatus.COMPENSATING and not tally.repairing:
-        decision.move(step, sum_up(step, replace(unit, version=unit.version + bool(tally.repaired)), tally))
+        decision.move(step, sum_up(step, replace(state, version=state.version + outdates), tally))
+    elif state.status is StepStatus.COMPENSATING and not tally.repairing:
+        decision.move(step, sum_up(step, replace(state, version=state.version + bool(tally.repaired)), tally))
 
 
 def stop_streaming(decision: Decision, step: StepPlan) -> None:
     """After a question, a map of writes starts no more items. Once those under way have ended, it waits as a whole."""
-    unit = decision.unit(step)
-    if not (unit.streaming or step.name in decision.plan.streamed) or unit.closed or unit.halted:
+    state = decision.state(step)
+    if not (state.streaming or step.name in decision.plan.streamed) or state.closed or state.halted:
         return
-    if unit.phase is Phase.RUNNING or (unit.streaming and decision.tally(step).busy):
+    if state.phase is Phase.RUNNING or (state.streaming and decision.tally(step).busy):
         decision.wake(decision.run.now + LOOK_AGAIN_MS)  # neither its opening nor an item's end brings a decision
-    elif unit.streaming:
-        decision.move(step, Move(replace(afresh(step, unit).unit, refresh=True)))
+    elif state.streaming:
+        decision.move(step, Move(replace(afresh(step, state).state, refresh=True)))
 
 
 def is_lost(step: StepPlan, tally: Tally) -> bool:
@@ -47,16 +47,16 @@ def is_lost(step: StepPlan, tally: Tally) -> bool:
     return not _enough(step, tally, tally.total - tally.closed + tally.ok + tally.repairing)
 
 
-def sum_up(step: StepPlan, unit: Unit, tally: Tally, cut: Failure | None = None) -> Move:
+def sum_up(step: StepPlan, state: StepState, tally: Tally, cut: Failure | None = None) -> Move:
     """The map's status from its items. `cut` says why the unfinished ones are not waited for."""
     lost = tally.total - tally.ok
-    error = (tally.error or cut or unit.error) if lost else None
-    ended = replace(unit, phase=Phase.IDLE, error=error, gap="", draft="")
-    ended.untrusted = bool(unit.untrusted or lost or tally.untrusted)
+    error = (tally.error or cut or state.error) if lost else None
+    ended = replace(state, phase=Phase.IDLE, error=error, gap="", draft="")
+    ended.untrusted = bool(state.untrusted or lost or tally.untrusted)
     draft = PARTIAL if tally.valued == tally.total else ""
-    if tally.unsure:
-        ended.status, ended.aborted, ended.unsure = StepStatus.FAILED_FINAL, True, True
-        ended.error = Failure(Kind.UNCERTAIN, "Uncertain", f"{tally.unsure} of its writes stay uncertain")
+    if tally.write_uncertain:
+        ended.status, ended.aborted, ended.write_uncertain = StepStatus.FAILED_FINAL, True, True
+        ended.error = Failure(Kind.UNCERTAIN, "Uncertain", f"{tally.write_uncertain} of its writes stay uncertain")
     elif tally.repairing:
         ended.status, ended.draft = StepStatus.COMPENSATING, draft
     elif _enough(step, tally, tally.ok):
@@ -67,7 +67,7 @@ def sum_up(step: StepPlan, unit: Unit, tally: Tally, cut: Failure | None = None)
     elif draft and step.keeps_draft:
         ended.status, ended.draft = StepStatus.SKIPPED, draft
     else:
-        ended = conclude(Spot(step), ended, StepStatus.CANCELLED if cut else None).unit
+        ended = conclude(RetryContext(step), ended, StepStatus.CANCELLED if cut else None).state
         if step.upstream and tally.blocked == lost:
             ended.causes = (step.upstream,)
     return Move(ended)

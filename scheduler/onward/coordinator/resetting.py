@@ -4,25 +4,25 @@ from collections.abc import Collection, Iterable
 
 from onward.coordinator.admission import versions
 from onward.coordinator.decision import Decision, keeping_history
-from onward.coordinator.state import STALE, Move, Unit
+from onward.coordinator.state import STALE, Move, StepState
 from onward.flows.plan import RECONCILE, RUN, Plan, StepPlan
 from onward.statuses import StepStatus
 
 
-def afresh(step: StepPlan, unit: Unit, *, is_item: bool = False, keep_value: bool = False) -> Move:
+def afresh(step: StepPlan, state: StepState, *, is_item: bool = False, keep_value: bool = False) -> Move:
     """The unit with fresh budgets. Its idempotency key changes only if it was undone."""
-    new = Unit(version=unit.version + 1, epoch=unit.epoch + unit.undone, logged=unit.logged, waiting=0)
-    new.spawned, new.new_input = unit.spawned, unit.new_input and not unit.listed
-    if step.is_signal and unit.status is StepStatus.NOT_TAKEN:
-        new.version = unit.version  # nothing was read from it
-    if keep_value and unit.has_value:
+    new = StepState(version=state.version + 1, epoch=state.epoch + state.undone, logged=state.logged, waiting=0)
+    new.spawned, new.new_input = state.spawned, state.new_input and not state.listed
+    if step.is_signal and state.status is StepStatus.NOT_TAKEN:
+        new.version = state.version  # nothing was read from it
+    if keep_value and state.has_value:
         new.draft = STALE
-    if unit.unsure and (is_item or not step.is_map):
-        new.unsure, new.error, new.gap = True, unit.error, unit.gap
+    if state.write_uncertain and (is_item or not step.is_map):
+        new.write_uncertain, new.error, new.gap = True, state.error, state.gap
         if RECONCILE in step.handlers:
-            was = unit.resume if unit.role == RECONCILE else unit.role
+            was = state.resume if state.role == RECONCILE else state.role
             new.role, new.resume = RECONCILE, was if was in step.handlers else RUN
-    return keeping_history(unit, new)
+    return keeping_history(state, new)
 
 
 def with_downstream(plan: Plan, names: Iterable[str], kept: Collection[str]) -> list[StepPlan]:
@@ -39,16 +39,16 @@ def reset(decision: Decision, steps: Iterable[StepPlan], *, keep_values: bool = 
     """Make the steps pending. Their questions go with them, and the signals that they did without are wanted again."""
     plan, names = decision.plan, {step.name for step in steps}
     read = {source for name in names for source in plan.by_name[name].sources}
-    names |= {name for name in plan.signals & read if decision.run.units[name].status is StepStatus.NOT_TAKEN}
+    names |= {name for name in plan.signals & read if decision.run.states[name].status is StepStatus.NOT_TAKEN}
     for step in (step for step in plan.steps if step.name in names):
-        move = afresh(step, decision.unit(step), keep_value=keep_values and not step.is_signal)
-        move.unit.refresh = keep_values and step.is_map
+        move = afresh(step, decision.state(step), keep_value=keep_values and not step.is_signal)
+        move.state.refresh = keep_values and step.is_map
         decision.move(step, move)
         inputs = decision.inputs(step)
         # Should it end without reading them, it must not look outdated for ever.
-        move.unit.read = versions(inputs)
+        move.state.read = versions(inputs)
         # A write that its reconciler finds was made on the old inputs.
-        move.unit.untrusted = move.unit.unsure and not all(source.closed for source in inputs.values())
+        move.state.untrusted = move.state.write_uncertain and not all(source.closed for source in inputs.values())
     for subject, question in list(decision.run.questions.items()):
         if question.step in names:
             decision.questions[subject] = None

@@ -1,25 +1,25 @@
 """Which writes must stay as they are when what lies above them runs again."""
 
-from onward.coordinator.state import DEFAULT, RunState, Tally, Unit
+from onward.coordinator.state import DEFAULT, RunState, StepState, Tally
 from onward.flows.plan import RUN, UNDO, Plan, StepPlan
 from onward.statuses import StepStatus
 
 
-def stands(step: StepPlan, unit: Unit, tally: Tally) -> bool:
+def stands(step: StepPlan, state: StepState, tally: Tally) -> bool:
     """Whether the step is a write that must not run again."""
-    return step.effect and unit.answered and tally.ok == tally.total
+    return step.effect and state.answered and tally.ok == tally.total
 
 
-def was_replaced(step: StepPlan, unit: Unit) -> bool:
+def was_replaced(step: StepPlan, state: StepState) -> bool:
     """Whether a fallback or a compensator has answered in place of a child run that writes."""
-    return step.child_writes and unit.answered and unit.role not in (RUN, UNDO)
+    return step.child_writes and state.answered and state.role not in (RUN, UNDO)
 
 
-def has_written(step: StepPlan, unit: Unit, tally: Tally) -> bool:
+def has_written(step: StepPlan, state: StepState, tally: Tally) -> bool:
     """Whether something that the step wrote, itself or through children, is or may be in the world."""
     if step.is_map:
-        return step.writes and bool(tally.ok or tally.spawned or (tally.unsure and unit.unsure))
-    return step.writes and (unit.unsure or ((unit.answered or unit.spawned) and not unit.undone))
+        return step.writes and bool(tally.ok or tally.spawned or (tally.write_uncertain and state.write_uncertain))
+    return step.writes and (state.write_uncertain or ((state.answered or state.spawned) and not state.undone))
 
 
 def moved_past(plan: Plan, run: RunState) -> dict[str, str]:
@@ -29,18 +29,18 @@ def moved_past(plan: Plan, run: RunState) -> dict[str, str]:
     """
     found: dict[str, str] = {}
     acted_below: dict[str, str] = {}
-    written = [step for step in plan.steps if has_written(step, run.units[step.name], _tally(run, step))]
+    written = [step for step in plan.steps if has_written(step, run.states[step.name], _tally(run, step))]
     # A trusted write lacked nothing, so whatever is missing above it was lost afterwards.
-    on_gaps = {step.name for step in written if not run.units[step.name].trusted}
+    on_gaps = {step.name for step in written if not run.states[step.name].trusted}
     for step in reversed(plan.steps):
-        unit = run.units[step.name]
+        state = run.states[step.name]
         for consumer in plan.consumers[step.name]:
             follows = consumer.upstream == step.name  # its items are judged one by one
             if later := consumer.name if consumer.name in on_gaps and not follows else acted_below.get(consumer.name):
                 acted_below[step.name] = later
-        if was_replaced(step, unit):
-            found[step.name] = step.handlers[unit.role].name if unit.role in step.handlers else step.name
-        elif step.name in acted_below and _is_missing(step, unit):
+        if was_replaced(step, state):
+            found[step.name] = step.handlers[state.role].name if state.role in step.handlers else step.name
+        elif step.name in acted_below and _is_missing(step, state):
             found[step.name] = acted_below[step.name]
     return _untaken_alternatives(plan, run, written) | found
 
@@ -49,21 +49,21 @@ def _tally(run: RunState, step: StepPlan) -> Tally:
     return run.tallies.get(step.name) or Tally()
 
 
-def _is_missing(step: StepPlan, unit: Unit) -> bool:
+def _is_missing(step: StepPlan, state: StepState) -> bool:
     """Whether the run went on without the step's write, or without a part of it."""
     if step.is_signal:
-        return unit.draft == DEFAULT
-    was_being_redone = unit.status is StepStatus.CANCELLED and unit.epoch
-    if not step.writes or not unit.closed or unit.aborted or unit.unsure or was_being_redone:
+        return state.draft == DEFAULT
+    was_being_redone = state.status is StepStatus.CANCELLED and state.epoch
+    if not step.writes or not state.closed or state.aborted or state.write_uncertain or was_being_redone:
         return False
-    if unit.answered or unit.status is StepStatus.UNDONE:
-        return bool(unit.gap) and (step.is_map or (step.child_writes and unit.answered))
+    if state.answered or state.status is StepStatus.UNDONE:
+        return bool(state.gap) and (step.is_map or (step.child_writes and state.answered))
     return True
 
 
 def _untaken_alternatives(plan: Plan, run: RunState, written: list[StepPlan]) -> dict[str, str]:
     """The writes on a branch that was not taken, where the same values chose a branch whose write stands."""
-    untaken = [step for step in plan.steps if step.writes and run.units[step.name].status is StepStatus.NOT_TAKEN]
+    untaken = [step for step in plan.steps if step.writes and run.states[step.name].status is StepStatus.NOT_TAKEN]
     if not untaken or not written:
         return {}
     forks: dict[str, frozenset[str]] = {}  # the steps with a predicate, at or above each step
@@ -84,12 +84,12 @@ def _untaken_alternatives(plan: Plan, run: RunState, written: list[StepPlan]) ->
 
 def kept_in_replay(plan: Plan, run: RunState) -> set[str]:
     """The steps that a replay leaves alone. A map lists its items again, unless the run has moved past it."""
-    standing = {step.name for step in plan.steps if not step.is_map and stands(step, run.units[step.name], Tally())}
+    standing = {step.name for step in plan.steps if not step.is_map and stands(step, run.states[step.name], Tally())}
     return standing | {name for name in moved_past(plan, run) if not _tally(run, plan.by_name[name]).undone}
 
 
 def kept_after_repair(plan: Plan, run: RunState) -> set[str]:
     """The steps that no repair or answer runs again. A write that was never called is not among them."""
     never_called = (StepStatus.NOT_TAKEN, StepStatus.BLOCKED)
-    ended = (step.name for step in plan.steps if step.effect and run.units[step.name].closed)
-    return {name for name in ended if run.units[name].status not in never_called} | moved_past(plan, run).keys()
+    ended = (step.name for step in plan.steps if step.effect and run.states[step.name].closed)
+    return {name for name in ended if run.states[name].status not in never_called} | moved_past(plan, run).keys()

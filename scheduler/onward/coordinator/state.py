@@ -20,6 +20,14 @@ _REDONE = frozenset(
 
 # Fields that are stored under shorter names.
 STORED_NAMES = {
+    "write_uncertain": "unsure",
+    "needs_admission": "doubt",
+    "needs_gate": "irregular",
+    "decide_every_step": "watched",
+    "letter_topics": "lettered",
+    "waits_for_person": "asks",
+    "session_id": "hold",
+    "attempt_number": "serial",
     "has_questions": "conflicted",
 }
 
@@ -48,16 +56,16 @@ class Phase(StrEnum):
     STAGED = "staged"  # an item that waits for its turn in the map
 
 
-AFTERMATH_ROLES = frozenset({COMPENSATE, UNDO})
+CLEANUP_ROLES = frozenset({COMPENSATE, UNDO})
 
 
-def must_finish(phase: Phase, in_aftermath: bool, lists_items: bool, is_unresolved: bool, acts: bool) -> bool:
+def must_finish(phase: Phase, is_cleanup: bool, lists_items: bool, is_unresolved: bool, acts: bool) -> bool:
     """Whether a unit goes on although its run no longer waits for it. The ledger's scripts get this as a table.
 
     That is a compensator or an undo; a write that is uncertain, or a step whose work goes on elsewhere, which
     are both unresolved; and a running step that acts, which is a write or one that may start such work.
     """
-    if phase is Phase.IDLE or in_aftermath:
+    if phase is Phase.IDLE or is_cleanup:
         return phase is not Phase.IDLE
     if lists_items or phase is Phase.STAGED:
         return False
@@ -73,8 +81,8 @@ class LostAttempt(Struct, frozen=True, array_like=True):
     was_alone: bool
 
 
-class Unit(Struct, omit_defaults=True, rename=STORED_NAMES):
-    """One step, or one item of a map."""
+class _Position(Struct, omit_defaults=True, rename=STORED_NAMES):
+    """Where a unit is. docs/architecture.md has the table of its phases."""
 
     status: StepStatus = StepStatus.PENDING
     phase: Phase = Phase.IDLE
@@ -83,55 +91,78 @@ class Unit(Struct, omit_defaults=True, rename=STORED_NAMES):
     reason: str = ""  # why it waits, in words
     since: int = 0  # when it was first found that no worker can run it
 
-    # Before it is ready.
+
+class _Admission(_Position):
+    """What it lacks before it is ready."""
+
     waiting: int = -1  # inputs that have not ended; -1 is all of them
-    doubt: bool = False  # an input ended without a plain value, so the coordinator must admit it
+    needs_admission: bool = False  # an input ended without a plain value, so the coordinator must admit it
     awaiting: bool = False  # it has everything but a signal or a repair
     deadline: int = 0
     late: tuple[str, ...] = ()
     chord: bool = False  # one of its branches has left its process, so it runs as the body of a chord
 
-    # The latest attempt. Hold and serial are the token that a settle must show.
-    hold: str = ""
-    serial: int = 0
+
+class _LatestAttempt(_Admission):
+    """The session's id and the attempt's number are the token that a settlement must show."""
+
+    session_id: str = ""
+    attempt_number: int = 0
     worker: str = ""
     started: int = 0
     took: float = 0.0
     read: dict[str, int] = {}  # versions of the inputs, where they are not 1
     logged: int = 0
 
-    # Its way down the ladder.
+
+class _Failures(_LatestAttempt):
+    """Its way down the ladder."""
+
     attempts: int = 0  # of the primary handler
     tries: int = 0  # failures charged to the current role
     checks: int = 0  # failures of the reconciler
     crashes: int = 0
     lost: tuple[LostAttempt, ...] = ()
     suspect: str = ""  # after a crash of a shared process, the group with which it runs again, apart from other work
-    unsure: bool = False  # a write that may or may not have happened
+    write_uncertain: bool = False  # a write that may or may not have happened
     resume: str = RUN  # the role that the reconciler is checking on
     error: Failure | None = None
     halted: bool = False  # nobody awaits it, but it may not be cut short
 
-    # Its handler's wait. A parked unit is ready again at the first of `children`, `signal` and `due`.
+
+class _Wait(_Failures):
+    """Its handler's wait. A parked unit is ready again at the first of `children`, `signal` and `due`."""
+
     children: tuple[str, ...] = ()
     any_child: bool = False
     signal: str = ""
-    asks: bool = False  # all that it waits for depends on a person
+    waits_for_person: bool = False  # all that it waits for depends on a person
     delegated: bool = False  # child runs or a task do its work, from its wait until its handler returns or fails
     spawned: bool = False  # it has started a child run, in any attempt
 
-    # How it ended.
+
+class _MapPass(_Wait):
+    """Only for a map's own unit: which of its items run in this pass."""
+
+    listed: bool = False  # it has its items
+    streaming: bool = False  # it gets its items one by one, as the map before it ends them
+    refresh: bool = False  # it runs only its outdated items again
+    redo_all: bool = False  # its finished items run again too
+    new_input: bool = False  # its finished items were made from an earlier input of the run
+    passed: bool = False  # the run has moved past its failed writes
+
+
+class StepState(_MapPass):
+    """The state of a unit, which is one step or one item of a map: the parts above, and how it ended.
+
+    The parts are base classes, so that the scripts decode one flat record.
+    """
+
     version: int = 1
     draft: str = ""
     untrusted: bool = False
     gap: str = ""  # what its value lacks
     has_questions: bool = False  # it left an open question
-    listed: bool = False  # a map that has its items
-    streaming: bool = False  # a map that gets its items one by one, as the map before it ends them
-    refresh: bool = False  # a map that runs only its outdated items again
-    redo_all: bool = False  # a map whose finished items run again too
-    new_input: bool = False  # a map whose finished items were made from an earlier input of the run
-    passed: bool = False  # a map whose failed writes the run has moved past
     basis: dict[str, str] = {}  # of a signal: by "reader|input", a digest of the value that its answer counts for
     aborted: bool = False
     causes: tuple[str, ...] = ()  # the steps that blocked it
@@ -170,7 +201,7 @@ class Unit(Struct, omit_defaults=True, rename=STORED_NAMES):
         return self.status in (StepStatus.SUCCESS, StepStatus.NOT_TAKEN) and not self.untrusted
 
 
-class Tally(Struct, omit_defaults=True):
+class Tally(Struct, omit_defaults=True, rename=STORED_NAMES):
     """Counts of a map's items, kept by the ledger so that no decision has to read them all."""
 
     total: int = 0
@@ -188,7 +219,7 @@ class Tally(Struct, omit_defaults=True):
     faults: int = 0
     blocked: int = 0
     busy: int = 0  # may not be cut short
-    unsure: int = 0
+    write_uncertain: int = 0
     spawned: int = 0
     asking: int = 0
     undone: int = 0
@@ -250,8 +281,8 @@ class Head(Struct, omit_defaults=True, rename=STORED_NAMES):
     cancelled: bool = False
     cancel_id: str = ""  # of the latest call that cancelled it
     overdue: tuple[str, ...] = ()  # what was unfinished when time ran out
-    irregular: bool = False  # only the gate can tell its status
-    watched: bool = False  # every step's end needs a decision
+    needs_gate: bool = False  # only the gate can tell its status
+    decide_every_step: bool = False  # every step's end needs a decision
     barrier: bool = False  # a map waits for all of the map before it
     has_questions: bool = False  # or had any
     provisional: bool = False  # a repair may yet change a value, so only the coordinator starts a write
@@ -259,7 +290,7 @@ class Head(Struct, omit_defaults=True, rename=STORED_NAMES):
     earlier_inputs: int = 0
     proposal: Proposal | None = None
     letters: dict[str, str] = {}  # open dead letters by topic
-    lettered: tuple[str, ...] = ()  # topics that had their letter, open or discarded
+    letter_topics: tuple[str, ...] = ()  # topics that had their letter, open or discarded
     letters_made: int = 0
     notes: tuple[Note, ...] = ()
     late_writes: dict[str, LateWrite] = {}  # by step
@@ -317,7 +348,7 @@ class RunState:
     id: str
     now: int
     head: Head
-    units: dict[str, Unit]
+    states: dict[str, StepState]
     tallies: dict[str, Tally] = field(default_factory=dict)
     questions: dict[str, Question] = field(default_factory=dict)  # by subject
 
@@ -336,7 +367,7 @@ class RunState:
 class Move:
     """A unit's next state, with the reason in words and what is stored beside it."""
 
-    unit: Unit
+    state: StepState
     words: str = ""
     delay: float = 0.0
     value: bytes | None = None

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from onward.coordinator.decision import Decision, keeping_history
 from onward.coordinator.letters import topic
-from onward.coordinator.state import Phase, Unit
+from onward.coordinator.state import Phase, StepState
 from onward.flows.plan import UNDO
 
 
@@ -15,26 +15,26 @@ def start_undos(decision: Decision) -> None:
     """
     holding: set[str] = set()
     for step in reversed(decision.plan.steps):
-        unit, tally = decision.unit(step), decision.tally(step)
+        state, tally = decision.state(step), decision.tally(step)
         held = any(consumer.name in holding for consumer in decision.plan.consumers[step.name])
-        if step.writes and (unit.phase or tally.busy):
+        if step.writes and (state.phase or tally.busy):
             held = True
-        elif unit.stuck and unit.role == UNDO:
+        elif state.stuck and state.role == UNDO:
             about = topic(step.name, UNDO)
-            held = held or about in decision.head.letters or about not in decision.head.lettered
-        elif UNDO in step.handlers and not unit.undone and (tally.ok or tally.spawned or owes_undo(unit)):
+            held = held or about in decision.head.letters or about not in decision.head.letter_topics
+        elif UNDO in step.handlers and not state.undone and (tally.ok or tally.spawned or owes_undo(state)):
             if not held:
-                decision.move(step, keeping_history(unit, for_undo(unit, Phase.READY)))
+                decision.move(step, keeping_history(state, for_undo(state, Phase.READY)))
             held = True
         if held:
             holding.add(step.name)
 
 
-def owes_undo(unit: Unit) -> bool:
+def owes_undo(state: StepState) -> bool:
     """Whether the unit has written something, itself or through children, that still stands."""
-    return (unit.answered or unit.spawned) and not unit.undone
+    return (state.answered or state.spawned) and not state.undone
 
 
-def for_undo(unit: Unit, phase: Phase) -> Unit:
+def for_undo(state: StepState, phase: Phase) -> StepState:
     """The unit, handed to its undo with fresh budgets."""
-    return replace(unit, role=UNDO, phase=phase, tries=0, crashes=0, stuck=None, delegated=False)
+    return replace(state, role=UNDO, phase=phase, tries=0, crashes=0, stuck=None, delegated=False)

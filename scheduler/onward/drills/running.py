@@ -35,7 +35,7 @@ class Drills:
     """
 
     def __init__(self, client: Client) -> None:
-        self._client, self._host = client, client.host
+        self._client, self._runtime = client, client.runtime
 
     def run(
         self,
@@ -72,7 +72,7 @@ class Drills:
 
     def collect(self) -> list[DrillResult]:
         """Record the drills that have ended or run out of time, and give them. Any process may, at any time."""
-        ledger, results = self._host.ledger, []
+        ledger, results = self._runtime.ledger, []
         for pending in read_pending(ledger):
             try:
                 report = find_run(self._client, pending.drill.run_id).report()
@@ -85,7 +85,7 @@ class Drills:
 
     def results(self) -> list[DrillResult]:
         """The last result of each fallback that has been drilled and still exists."""
-        results = read_results(self._host.ledger)
+        results = read_results(self._runtime.ledger)
         existing = {
             f"{plan.name}.{step.name}.{step.handlers[role].name}"
             for plan in (self._client.plans().values() if results else ())
@@ -103,7 +103,7 @@ class Drills:
     ) -> tuple[list[Plan], bytes, dict[str, bytes]]:
         plan, step = self._locate(target)
         plans = [drill_plan(plan, step, role, given) for role in step.fallbacks]
-        data = stored_input(self._client.host, plan, input)
+        data = stored_input(self._client.runtime, plan, input)
         return plans, data, {name: self._encode(plan, name, value) for name, value in given.items()}
 
     def _locate(self, target: str) -> tuple[Plan, StepPlan]:
@@ -119,11 +119,11 @@ class Drills:
 
     def _encode(self, plan: Plan, name: str, value: object) -> bytes:
         data = encode_by_schema(plan.schemas.get(name, {}), value, f"the value of {plan.name}.{name}")
-        graph = self._host.catalog.graphs.get(plan.name)
+        graph = self._runtime.catalog.graphs.get(plan.name)
         return graph.nodes[name].codec.normalise(data) if graph else data
 
     def _launch(self, plan: Plan, data: bytes, values: Mapping[str, bytes], timeout: float) -> DrillResult:
-        ledger, step = self._host.ledger, plan.by_name[plan.result]
+        ledger, step = self._runtime.ledger, plan.by_name[plan.result]
         drill = DrillResult(
             plan.name, step.name, step.handlers[step.fallbacks[0]].name, moment(server.server_time(ledger))
         )
@@ -137,20 +137,20 @@ class Drills:
             for name in values.keys() & plan.by_name.keys():
                 interventions.deliver(run, plan.by_name[name], values[name], "a drill")
             if step.is_signal:  # it has no attempt of its own to give up
-                run.move(step, ladder.descend(ladder.Spot(step), run.unit(step)))
+                run.move(step, ladder.descend(ladder.RetryContext(step), run.state(step)))
             return True
 
         if values or step.is_signal:
-            decisions.intervene(self._host, run_id, supply)
+            decisions.intervene(self._runtime, run_id, supply)
         return drill
 
     def _obstacle(self, plan: Plan, given: Mapping[str, bytes]) -> str:
         """What would keep the fallback from being called, in a real run too."""
-        plan = self._host.follow_policy().applied_to(plan)
+        plan = self._runtime.follow_policy().applied_to(plan)
         step = plan.by_name[plan.result]
         needed = [step.handlers[step.fallbacks[0]].queue]
         needed += [one.handlers[RUN].queue for one in plan.steps if one.name not in given and not one.is_signal]
-        served = {queue for worker in server.live_workers(self._host.ledger) for queue in worker.queues}
+        served = {queue for worker in server.live_workers(self._runtime.ledger) for queue in worker.queues}
         return next((f"no worker serves the queue {queue}" for queue in needed if queue not in served), "")
 
     def _await(self, pending: Pending) -> DrillResult:
@@ -168,12 +168,12 @@ class Drills:
         result = self._record(
             replace(drill, seconds=took), ": ".join([f"no answer in {pending.timeout:g} s", *why[:1]])
         )
-        decisions.cancel(self._host, drill.run_id)
+        decisions.cancel(self._runtime, drill.run_id)
         return result
 
     def _record(self, drill: DrillResult, fault: str) -> DrillResult:
         result = replace(drill, passed=not fault, reason=fault)
-        record(self._host.ledger, result)
+        record(self._runtime.ledger, result)
         return result
 
 

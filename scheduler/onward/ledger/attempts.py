@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias
 import msgspec
 from msgspec import Struct
 
-from onward.coordinator.state import Head, Move, Unit
+from onward.coordinator.state import Head, Move, StepState
 from onward.flows.plan import Plan
 from onward.ledger import records
 from onward.ledger.constants import READ_BYTES, Reply
@@ -31,12 +31,12 @@ Settlement: TypeAlias = tuple[bytes, bytes, bytes]
 class Work:
     """A unit that was started, with its inputs if they were few and small."""
 
-    __slots__ = ("abandoned", "argument", "head", "inputs", "item", "key", "ref", "run_id", "step", "unit", "upstream")
+    __slots__ = ("abandoned", "argument", "head", "inputs", "item", "key", "ref", "run_id", "state", "step", "upstream")
 
     def __init__(self, row: list[Any]) -> None:
         self.ref: str = row[0].decode()
         self.head: Head = records.unpack_head(row[1])
-        self.unit: Unit = records.unpack_unit(row[2])
+        self.state: StepState = records.unpack_state(row[2])
         self.inputs: list[bytes | None] | None = row[3]
         self.abandoned = bool(row[4])  # its run had stopped waiting for it when it started
         run_id, step, *item = self.ref.split("|")
@@ -53,14 +53,14 @@ def settlement(
     work: Work, move: Move, outcome: str = "", cost: float = -1, extras: Mapping[str, Any] | None = None
 ) -> Settlement:
     """`outcome` goes into the statistics, and `cost`, in seconds, into the size of batches."""
-    unit, item = move.unit, "" if work.item is None else str(work.item)
+    state, item = move.state, "" if work.item is None else str(work.item)
     entry = move.entry is not None and records.to_json(move.entry).decode()
     delay = records.delay_of(move) if move.delay else 0
-    plain = unit.status is _SUCCESS and not (entry or unit.untrusted or unit.gap or unit.phase or unit.stuck)
-    token = (work.ref, work.run_id, work.step, item, work.unit.hold, work.unit.serial)
-    facts = records.pack((*token, plain, outcome, int(cost * 1e6), unit.took, delay, entry, extras or False))
-    unit.hold, unit.serial = "", 0
-    return facts[_ARRAY_HEADER:], records.pack(unit), move.value or b""
+    plain = state.status is _SUCCESS and not (entry or state.untrusted or state.gap or state.phase or state.stuck)
+    token = (work.ref, work.run_id, work.step, item, work.state.session_id, work.state.attempt_number)
+    facts = records.pack((*token, plain, outcome, int(cost * 1e6), state.took, delay, entry, extras or False))
+    state.session_id, state.attempt_number = "", 0
+    return facts[_ARRAY_HEADER:], records.pack(state), move.value or b""
 
 
 class ProcessProfile(Struct, omit_defaults=True):
@@ -123,13 +123,13 @@ def complete_and_claim(
 def acquire(ledger: Ledger, work: Work, request: Mapping[str, Any]) -> Literal["GO", "OPEN", "WAITS"]:
     """Whether the attempt may make its call, must go to its fallback, or has been taken back to wait."""
     given = {name: value for name, value in request.items() if value is not None}
-    reply = ledger.run("acquire", work.unit.hold, work.unit.serial, records.pack(given), confirmed=True)
+    reply = ledger.run("acquire", work.state.session_id, work.state.attempt_number, records.pack(given), confirmed=True)
     return reply.decode()  # type: ignore[no-any-return]
 
 
 def spawn(ledger: Ledger, work: Work, child_id: str, plan: Plan, data: bytes) -> bool:
     """Start a child run. False if it exists already."""
-    args = (work.ref, work.unit.hold, work.unit.serial, child_id, plan.digest, data)
+    args = (work.ref, work.state.session_id, work.state.attempt_number, child_id, plan.digest, data)
     while (reply := ledger.run("spawn", *args, confirmed=True)) == Reply.NO_PLAN.encode():
         ledger.register(plan)
     return bool(reply != b"EXISTS")
@@ -147,9 +147,9 @@ def stage(
     """Store some of a map's items; a move of `None` drops one. False if the attempt no longer owns the map."""
     changes: list[Any] = []
     for index, move in moves.items():
-        unit, _, value, entry = records.move_arguments(move) if move else (b"", 0, b"", b"")
-        changes += (index, unit, value, entry)
-    token = (work.ref, work.unit.hold, work.unit.serial)
+        state, _, value, entry = records.move_arguments(move) if move else (b"", 0, b"", b"")
+        changes += (index, state, value, entry)
+    token = (work.ref, work.state.session_id, work.state.attempt_number)
     first = size = 0
     for end in range(2, len(fields), 2):
         if (size := size + len(fields[end - 1])) > READ_BYTES:
@@ -198,7 +198,7 @@ def list_attempts(
         if not rows:
             return found
         found = OwnedAttempts(now, found.crowd or crowd, [*found.works, *map(Work, rows)])
-        first = found.works[-1].unit.serial + 1
+        first = found.works[-1].state.attempt_number + 1
 
 
 def close_session(ledger: Ledger, worker: str, session: str, *, silent: bool = False) -> None:

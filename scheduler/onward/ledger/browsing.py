@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import islice, product
 from typing import Literal, TypeAlias
 
-from onward.coordinator.state import Head, Tally, Unit
+from onward.coordinator.state import Head, StepState, Tally
 from onward.ledger import records
 from onward.ledger.keys import Field, Key, RunKey, value_field
 from onward.ledger.ledger import Ledger
@@ -99,30 +99,30 @@ def _read_small(ledger: Ledger, key: str, fields: Sequence[str], each: int, tota
     return found | {field: value for field, value in zip(small, values, strict=True) if value}
 
 
-def item_units(ledger: Ledger, run_id: str, step: str, indexes: Sequence[int]) -> Iterator[tuple[int, Unit]]:
+def item_states(ledger: Ledger, run_id: str, step: str, indexes: Sequence[int]) -> Iterator[tuple[int, StepState]]:
     """The records of some of a map's items, a page at a time."""
     for first in range(0, len(indexes), PAGE):
         page = indexes[first : first + PAGE]
         stored = ledger.ask(
             "HMGET", Key.RUN + run_id + RunKey.ITEMS + step, *[f"{Field.STATE}{index}" for index in page]
         )
-        yield from zip(page, map(records.unpack_unit, stored), strict=True)
+        yield from zip(page, map(records.unpack_state, stored), strict=True)
 
 
 def troubled_items(
     ledger: Ledger, run_id: str, step: str, tally: Tally, start: int, limit: int
-) -> list[tuple[int, Unit]]:
+) -> list[tuple[int, StepState]]:
     """The items from `start` on that are not plain successes, nor on their way to one."""
 
-    def among(indexes: Sequence[int]) -> Iterator[tuple[int, Unit]]:
-        return (pair for pair in item_units(ledger, run_id, step, indexes) if pair[1].status not in _UNEVENTFUL)
+    def among(indexes: Sequence[int]) -> Iterator[tuple[int, StepState]]:
+        return (pair for pair in item_states(ledger, run_id, step, indexes) if pair[1].status not in _UNEVENTFUL)
 
     # An item that failed has a history, so a few failures are found without reading every item.
     if ledger.ask("HLEN", Key.RUN + run_id + RunKey.HISTORY) <= SMALL_HISTORY:
         fields = (field.split(b"|") for field in ledger.ask("HKEYS", Key.RUN + run_id + RunKey.HISTORY))
         name = step.encode()
         logged = list(among(sorted({int(item) for owner, item, _ in fields if owner == name and item})))
-        if sum(unit.closed for _, unit in logged) >= tally.closed - tally.ok + tally.degraded + tally.repaired:
+        if sum(state.closed for _, state in logged) >= tally.closed - tally.ok + tally.degraded + tally.repaired:
             return [pair for pair in logged if start <= pair[0] < tally.total][:limit]
     return list(islice(among(range(start, tally.total)), limit))
 

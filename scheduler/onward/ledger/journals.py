@@ -39,7 +39,7 @@ class AttemptJournal:
 
     def flush(self) -> None:
         work, count = self._work, len(self._changes)
-        token = (work.ref, work.unit.hold, work.unit.serial)
+        token = (work.ref, work.state.session_id, work.state.attempt_number)
         if not self._ledger.run("append", *token, records.pack(self._unstored()), confirmed=True):
             raise StepCancelled
         self._stored += count

@@ -16,12 +16,12 @@ class RefusedSettlement:
 
     def __init__(self, ledger: Ledger, settlement: Settlement) -> None:
         self._ledger = ledger
-        facts, unit, value = settlement
+        facts, state, value = settlement
         self._ref, self.run_id, self.step, item, *_, outcome = msgspec.msgpack.decode(FACTS_HEADER + facts)[:8]
         self.was_called = bool(outcome)
         given = value if outcome == "success" else None
         self.result = LateResult(
-            records.unpack_unit(unit), given, outcome == Kind.UNCERTAIN, int(item) if item else None
+            records.unpack_state(state), given, outcome == Kind.UNCERTAIN, int(item) if item else None
         )
 
     def read_state(self) -> bytes | None:

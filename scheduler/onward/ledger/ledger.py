@@ -13,8 +13,8 @@ from onward.ledger import library, migration
 from onward.ledger.address import Address
 from onward.ledger.keys import Key
 from onward.ledger.link import Command, Link
+from onward.ledger.lua_plan import plan_for_lua
 from onward.ledger.replication import Replicas
-from onward.ledger.wiring import wire
 
 T = TypeVar("T")
 
@@ -60,7 +60,7 @@ class Ledger:
     def register(self, plan: Plan) -> None:
         """Store a version of a flow. It becomes the current one only if there is none."""
         flags = (b"1" if flag else b"" for flag in (not plan.unlisted, self.may_evict))
-        self.run("register", plan.name, plan.digest, plan.json, wire(plan), *flags)
+        self.run("register", plan.name, plan.digest, plan.json, plan_for_lua(plan), *flags)
         self.remember(plan)
 
     def remember(self, plan: Plan) -> None:

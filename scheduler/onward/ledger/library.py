@@ -26,7 +26,7 @@ _REFUSED_WHEN_FULL = frozenset({"submit", "trigger_schedule"})
 _RULES = {
     "ANSWERED": ANSWERED,
     "UNFINISHED": state.UNFINISHED,
-    "AFTERMATH_ROLES": state.AFTERMATH_ROLES,
+    "CLEANUP_ROLES": state.CLEANUP_ROLES,
     "MUST_FINISH": {
         phase: [state.must_finish(phase, *facts) for facts in product((False, True), repeat=4)] for phase in state.Phase
     },

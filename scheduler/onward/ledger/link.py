@@ -78,14 +78,14 @@ class Link:
             self._bring_up_to_date()
         try:
             try:
-                return self._converse(packed, len(commands), keep_errors)
+                return self._call_ledger(packed, len(commands), keep_errors)
             except redis.RedisError as error:
                 if not _may_be_resent(error) or _is_locked(error):
                     raise
                 self.close()
                 if str(error).startswith(Reply.WRONG_FORMAT):
                     self._bring_up_to_date()
-                return self._converse(packed, len(commands), keep_errors)
+                return self._call_ledger(packed, len(commands), keep_errors)
         except (redis.RedisError, OSError) as error:
             if isinstance(error, redis.TimeoutError):
                 self.close()
@@ -97,7 +97,7 @@ class Link:
             self._idle += own._idle
         self._prepared = True
 
-    def _converse(self, packed: list[bytes], count: int, keep_errors: bool) -> list[Any]:
+    def _call_ledger(self, packed: list[bytes], count: int, keep_errors: bool) -> list[Any]:
         try:
             connection = self._idle.pop()
         except IndexError:

@@ -10,7 +10,7 @@ from onward.flows.plan import Plan
 from onward.ledger.constants import UPGRADED_FORMATS
 from onward.ledger.keys import Key
 from onward.ledger.link import Link
-from onward.ledger.wiring import wire
+from onward.ledger.lua_plan import plan_for_lua
 
 logger = logging.getLogger("onward")
 
@@ -41,7 +41,7 @@ def upgrade(link: Link, prefix: str) -> None:
                 time.sleep(FENCE_POLL)
             case [b"plans", *plans]:
                 for digest, stored in plans:
-                    lua_plans += (digest, wire(msgspec.json.decode(stored, type=Plan)))
+                    lua_plans += (digest, plan_for_lua(msgspec.json.decode(stored, type=Plan)))
     logger.info("the data of Onward 0.1.0 in Redis at %s was upgraded", link.address.label)
 
 

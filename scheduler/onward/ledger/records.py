@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from onward.coordinator.state import Answer, Entry, Head, Letter, Move, Question, Tally, Unit
+from onward.coordinator.state import Answer, Entry, Head, Letter, Move, Question, StepState, Tally
 
 pack = msgspec.msgpack.Encoder().encode
 to_json = msgspec.json.Encoder().encode
@@ -15,13 +15,13 @@ unpack_tally = msgspec.msgpack.Decoder(Tally).decode
 read_entry = msgspec.json.Decoder(Entry).decode
 read_question = msgspec.json.Decoder(Question).decode
 read_letter = msgspec.json.Decoder(Letter).decode
-_unpack_unit = msgspec.msgpack.Decoder(Unit).decode
+_unpack_state = msgspec.msgpack.Decoder(StepState).decode
 _EMPTY_TABLE = b"\x90"  # Lua cannot tell an empty record from an empty array
 
 
-def unpack_unit(packed: bytes | None) -> Unit:
+def unpack_state(packed: bytes | None) -> StepState:
     """A unit that has no record yet is pending."""
-    return _unpack_unit(packed) if packed and packed != _EMPTY_TABLE else Unit()
+    return _unpack_state(packed) if packed and packed != _EMPTY_TABLE else StepState()
 
 
 def read_answer(stored: bytes) -> Answer:
@@ -44,4 +44,4 @@ def delay_of(move: Move) -> int:
 
 def move_arguments(move: Move) -> tuple[bytes, int, bytes, bytes]:
     """A move as the scripts take it: unit, delay in ms, value and history entry."""
-    return pack(move.unit), delay_of(move), move.value or b"", to_json(move.entry) if move.entry else b""
+    return pack(move.state), delay_of(move), move.value or b"", to_json(move.entry) if move.entry else b""

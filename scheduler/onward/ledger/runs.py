@@ -7,7 +7,7 @@ from itertools import repeat
 from typing import Any
 
 from onward.coordinator.decision import Decision
-from onward.coordinator.state import Answer, Entry, Head, Letter, Phase, RunState, Unit
+from onward.coordinator.state import Answer, Entry, Head, Letter, Phase, RunState, StepState
 from onward.errors import NotFoundError
 from onward.flows.plan import Plan, StepPlan
 from onward.ledger import records
@@ -15,8 +15,8 @@ from onward.ledger.constants import HISTORY_FIRST, HISTORY_LATEST
 from onward.ledger.keys import Field, Key, RunKey, value_field
 from onward.ledger.ledger import Ledger, pairs
 from onward.ledger.link import Command
+from onward.ledger.lua_plan import is_root
 from onward.ledger.submission import new_run_id
-from onward.ledger.wiring import is_root
 
 PAGE = 2000
 HISTORY_SLOTS = HISTORY_FIRST + HISTORY_LATEST
@@ -25,7 +25,7 @@ HISTORY_SLOTS = HISTORY_FIRST + HISTORY_LATEST
 class Snapshot:
     """A run at one moment. Records are decoded when they are first used, and large values fetched then."""
 
-    __slots__ = ("_fields", "_questions", "_state", "head", "id", "ledger", "now")
+    __slots__ = ("_fields", "_questions", "_run_state", "head", "id", "ledger", "now")
 
     def __init__(self, ledger: Ledger, run_id: str, reply: Any) -> None:
         if reply is None:
@@ -37,33 +37,37 @@ class Snapshot:
         self._fields: dict[bytes, bytes] = pairs(reply[1])
         self._questions = reply[2]
         self.head: Head = records.unpack_head(self._fields[Field.HEAD.encode()])
-        self._state: RunState | None = None
+        self._run_state: RunState | None = None
 
     @property
     def plan(self) -> Plan:
         """The graph that the run has."""
         return self.ledger.plan(self.head.plan)
 
-    def unit(self, step: StepPlan) -> Unit:
+    def state(self, step: StepPlan) -> StepState:
         """One step's record."""
         packed = self._fields.get((Field.STATE + step.name).encode())
-        return Unit(phase=Phase.READY) if packed is None and is_root(self.plan, step) else records.unpack_unit(packed)
+        return (
+            StepState(phase=Phase.READY)
+            if packed is None and is_root(self.plan, step)
+            else records.unpack_state(packed)
+        )
 
     @property
-    def state(self) -> RunState:
+    def run_state(self) -> RunState:
         """Every record."""
-        if self._state is None:
+        if self._run_state is None:
             steps = self.plan.steps
             counts = {step.name: self._fields.get((Field.TALLY + step.name).encode()) for step in steps if step.is_map}
-            self._state = RunState(
+            self._run_state = RunState(
                 self.id,
                 self.now,
                 self.head,
-                {step.name: self.unit(step) for step in steps},
+                {step.name: self.state(step) for step in steps},
                 {name: records.unpack_tally(packed) for name, packed in counts.items() if packed},
                 {subject.decode(): records.read_question(text) for subject, text in pairs(self._questions).items()},
             )
-        return self._state
+        return self._run_state
 
     def value(self, name: str) -> bytes:
         """The JSON of a step's value, or of one of the run's inputs."""
@@ -135,7 +139,7 @@ class Item:
     """One item of a map. `value` holds the argument instead, if that was asked for."""
 
     index: int
-    unit: Unit
+    state: StepState
     value: bytes | None
     key: bytes | None
 
@@ -152,7 +156,7 @@ def read_items(
         names: Iterable[bytes | None] = repeat(None)
         if step.keyed_by:
             names = read_bounded(ledger, items + step.keyed_by, [f"{Field.ITEM_KEY}{index}" for index in page])
-        yield from map(Item, page, map(records.unpack_unit, stored), stored, names)
+        yield from map(Item, page, map(records.unpack_state, stored), stored, names)
 
 
 def count_items(ledger: Ledger, run_id: str, step: str) -> int:
@@ -205,7 +209,7 @@ def commit(ledger: Ledger, decision: Decision, revision: int, *, confirmed: bool
     questions = {subject: records.to_json(new).decode() if new else "" for subject, new in decision.questions.items()}
     fields = {value_field(name): data for name, data in decision.inputs_set.items()}
     fields |= {Field.RESOLUTIONS + step: data for step, data in decision.resolutions.items()}
-    errands = {
+    arguments = {
         "dropped": decision.dropped,
         "fields": {field: data.decode() for field, data in fields.items()},
         "questions": questions,
@@ -218,7 +222,7 @@ def commit(ledger: Ledger, decision: Decision, revision: int, *, confirmed: bool
     }
     moves = [part for name, move in decision.moves.items() for part in (name, *records.move_arguments(move))]
     head = records.pack(decision.head)
-    args = (decision.run.id, revision, head, records.pack_set(errands), *moves)
+    args = (decision.run.id, revision, head, records.pack_set(arguments), *moves)
     reply: int = ledger.run("commit", *args, confirmed=confirmed)
     if not isinstance(reply, int):
         raise NotFoundError(f"version {decision.head.plan} of flow {decision.plan.name} is missing from Redis")

@@ -18,9 +18,9 @@ from onward.runtime.wrappers import call_wrapper
 
 def _entered(attempt: Attempt) -> ExitStack:
     with ExitStack() as stack:
-        if django_db.in_use() and not attempt.host.intercept:  # a test's transaction must outlive the kit's attempts
-            stack.enter_context(django_db.fresh_connections(in_this_thread=not attempt.routine.is_async))
-        for hook in attempt.host.catalog.around:
+        if django_db.in_use() and not attempt.runtime.intercept:  # a test's transaction must outlive the kit's attempts
+            stack.enter_context(django_db.fresh_connections(in_this_thread=not attempt.bound.is_async))
+        for hook in attempt.runtime.catalog.around:
             stack.enter_context(hook(context()))
         return stack.pop_all()
 
@@ -28,7 +28,7 @@ def _entered(attempt: Attempt) -> ExitStack:
 def call_sync(attempt: Attempt, events: Events) -> Any:
     """Prepare and call a sync handler."""
     fn = attempt.prepare()
-    if not attempt.host.catalog.around and not django_db.in_use():
+    if not attempt.runtime.catalog.around and not django_db.in_use():
         events.calling(attempt)
         return fn(**attempt.arguments)
     with _entered(attempt):
@@ -41,7 +41,7 @@ async def call_async(attempt: Attempt, fn: Callable[..., Any], events: Events, s
     """Call an async handler that was prepared."""
     with _entered(attempt):
         events.calling(attempt)
-        handler = attempt.routine.handler
+        handler = attempt.bound.handler
         is_wrapper = handler.is_wrapped and fn is handler.fn
         result = call_wrapper(fn, attempt.arguments) if is_wrapper else fn(**attempt.arguments)
         return await _measured(result, attempt, slot) if isinstance(result, Coroutine) else result
@@ -57,20 +57,20 @@ def settle_error(attempt: Attempt, error: BaseException, owner: Owner, slot: Slo
     ):
         return attempt.raised(error)
     owner.has_failed = True
-    now = attempt.work.unit.started + round((time.monotonic() - attempt.began) * 1000)
+    now = attempt.work.state.started + round((time.monotonic() - attempt.began) * 1000)
     loss = recovery.Loss(recovery.Cause.BLAMELESS)
-    return recovery.settle_lost(attempt.host, attempt.work, loss, recovery.Crowd(), now, [], {})
+    return recovery.settle_lost(attempt.runtime, attempt.work, loss, recovery.Crowd(), now, [], {})
 
 
 @types.coroutine
 def _measured(coroutine: Coroutine[Any, Any, Any], attempt: Attempt, slot: Slot) -> Generator[Any, Any, Any]:
     """Await a coroutine, timing how long it keeps the loop and showing the main process that it has it."""
-    serial = attempt.work.unit.serial
+    attempt_number = attempt.work.state.attempt_number
     resume: Callable[[Any], Any] = coroutine.send
     given: Any = None
     while True:
         slot.executing_since = since = time.monotonic()
-        slot.executing = serial
+        slot.executing = attempt_number
         try:
             awaited = resume(given)
         except StopIteration as stop:

@@ -13,7 +13,7 @@ from onward.errors import NotFoundError, UnavailableError
 from onward.flows.plan import Plan
 from onward.ledger import runs
 from onward.runtime import corrections
-from onward.runtime.host import Host
+from onward.runtime.app_runtime import AppRuntime
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ MOST_TRIES = 50  # all but the first hold a lock, so only another decision can c
 
 
 def intervene(
-    host: Host, run_id: str, change: Callable[[Decision], T], *, dry_run: bool = False, confirmed: bool = True
+    runtime: AppRuntime, run_id: str, change: Callable[[Decision], T], *, dry_run: bool = False, confirmed: bool = True
 ) -> T:
     """Apply `change` to a run and advance it. Nothing is written if `change` gives a false value.
 
@@ -29,7 +29,7 @@ def intervene(
     """
     decision_id, results = secrets.token_hex(8), list[T]()
     while True:
-        snapshot = runs.read_to_decide(host.ledger, run_id, busy=bool(results))
+        snapshot = runs.read_to_decide(runtime.ledger, run_id, busy=bool(results))
         committed = False
         try:
             if _has_note(snapshot.head, decision_id):
@@ -37,14 +37,16 @@ def intervene(
             if len(results) == MOST_TRIES:
                 raise UnavailableError(f"run {run_id} was changed by others {MOST_TRIES} times in a row; try again")
             revision = snapshot.head.revision
-            decision = Decision(host.policy.applied_to(snapshot.plan), snapshot.state, snapshot.value, decision_id)
+            decision = Decision(
+                runtime.policy.applied_to(snapshot.plan), snapshot.run_state, snapshot.value, decision_id
+            )
             results.append(change(decision))
             if dry_run or not results[-1]:
                 if confirmed and not dry_run:  # it may be the repeat of a call that the replicas did not confirm
-                    host.ledger.replicas.confirm(())
+                    runtime.ledger.replicas.confirm(())
                 return results[-1]
             advance(decision)
-            commit = partial(runs.commit, host.ledger, decision, revision, confirmed=confirmed)
+            commit = partial(runs.commit, runtime.ledger, decision, revision, confirmed=confirmed)
             if committed := _twice(commit) if _has_note(decision.head, decision_id) else commit():
                 return results[-1]
         finally:
@@ -63,28 +65,28 @@ def _twice(call: Callable[[], T]) -> T:
     return call()
 
 
-def decide(host: Host, run_id: str) -> None:
+def decide(runtime: AppRuntime, run_id: str) -> None:
     """Advance a run. It may have been deleted since the decision became due."""
 
     def judge_proposal(decision: Decision) -> bool:
         if decision.head.proposal:
-            corrections.judge(host, decision, todays_plan(host, decision.plan.name) or decision.plan)
+            corrections.judge(runtime, decision, todays_plan(runtime, decision.plan.name) or decision.plan)
         return True
 
     with contextlib.suppress(NotFoundError):
-        intervene(host, run_id, judge_proposal, confirmed=False)
+        intervene(runtime, run_id, judge_proposal, confirmed=False)
 
 
-def cancel(host: Host, run_id: str, *, force: bool = False) -> bool:
+def cancel(runtime: AppRuntime, run_id: str, *, force: bool = False) -> bool:
     """Cancel a run. The mark alone makes it hold; the decision that follows only makes it prompt."""
-    cancelled = _twice(partial(runs.mark_cancelled, host.ledger, run_id, secrets.token_hex(8), force=force))
+    cancelled = _twice(partial(runs.mark_cancelled, runtime.ledger, run_id, secrets.token_hex(8), force=force))
     if cancelled:
         with contextlib.suppress(UnavailableError):
-            decide(host, run_id)
+            decide(runtime, run_id)
     return cancelled
 
 
-def todays_plan(host: Host, flow: str) -> Plan | None:
+def todays_plan(runtime: AppRuntime, flow: str) -> Plan | None:
     """The version of a flow that the latest worker started with, under the policy in force."""
-    plan = host.ledger.current_plan(flow)
-    return plan and host.policy.applied_to(plan)
+    plan = runtime.ledger.current_plan(flow)
+    return plan and runtime.policy.applied_to(plan)

@@ -21,10 +21,10 @@ from onward.runtime.attempt import Attempt
 from onward.runtime.calling import call_sync, settle_error
 from onward.runtime.django_db import LoopThreads
 from onward.runtime.events import Events
-from onward.runtime.flight import Flight
 from onward.runtime.loops import run_past_exits
 from onward.runtime.quota import Quota
 from onward.runtime.results import RESULT_SECONDS, ResultWriter
+from onward.runtime.running_attempts import RunningAttempts
 from onward.runtime.session import LedgerSession
 from onward.runtime.slots import STOP_ALL
 from onward.runtime.subprocesses import Owner
@@ -33,7 +33,7 @@ from onward.runtime.variables import adopt, own_decimal_context
 logger = logging.getLogger("onward")
 
 ROOM = 2 * CLAIM_SIZE  # more than one claim, so that the ledger says when more is ready
-AFTERMATH_SECONDS = 60  # for checking a value or classifying an error, which runs users' code too
+AFTER_CALL_SECONDS = 60  # for checking a value or classifying an error, which runs users' code too
 
 
 async def _awaited(result: Awaitable[Any]) -> None:
@@ -45,15 +45,17 @@ class Engine:
 
     def __init__(self, session: LedgerSession) -> None:
         self.session, self.slot = session, session.slot
-        self.events = Events(session.host.ledger, self.slot)
+        self.events = Events(session.runtime.ledger, self.slot)
         self.loop = asyncio.new_event_loop()
         self.loop.set_default_executor(LoopThreads(thread_name_prefix="asyncio"))
-        self.flight = Flight(self.slot, self.events, session.identity.capacity, self._begin, self._landed_on_loop)
+        self.running_attempts = RunningAttempts(
+            self.slot, self.events, session.identity.capacity, self._begin, self._on_finished_in_loop
+        )
         self.quota: Quota | None = None
         self._started: deque[Attempt] = deque()
         self._finished: list[Settlement] = []
         self._news = asyncio.Event()
-        self._talker = ThreadPoolExecutor(1, thread_name_prefix="onward-ledger")
+        self._ledger_thread = ThreadPoolExecutor(1, thread_name_prefix="onward-ledger")
         self._results = ResultWriter(self.slot.results)
         self._must_commit = False  # before the next sync attempt begins
         self._interruptible: Attempt | None = None
@@ -77,7 +79,7 @@ class Engine:
             self._take(self._next_call(woken=True, bodies=bodies)())
             while started or self._finished or self.session.more_is_ready:
                 if started and self._shares(started[0]):
-                    self._run_on_loop(self._fly_until_empty())
+                    self._run_on_loop(self._run_until_empty())
                 elif started and not self._must_commit:
                     self._run_here(started.popleft())
                 else:
@@ -94,31 +96,37 @@ class Engine:
     def on_interrupt(self, *_: object) -> None:
         """The main process has news: an attempt is out of time, or nobody awaits it."""
         end = self.slot.stop_count
-        if serials := set(self.slot.stops_since(self._stops_read, end)):
+        if attempt_numbers := set(self.slot.stops_since(self._stops_read, end)):
             self._stops_read = end
-            if STOP_ALL in serials:
-                serials.update(range(max(self.slot.begun, self.slot.started - 2 * CLAIM_SIZE), self.slot.started + 1))
-            self._stopped = serials | {serial for serial in self._stopped if serial > self.slot.begun}
-            if len(self.flight):
-                self.loop.call_soon_threadsafe(self.flight.stop, None if STOP_ALL in serials else serials)
+            if STOP_ALL in attempt_numbers:
+                attempt_numbers.update(
+                    range(max(self.slot.begun, self.slot.started - 2 * CLAIM_SIZE), self.slot.started + 1)
+                )
+            self._stopped = attempt_numbers | {
+                attempt_number for attempt_number in self._stopped if attempt_number > self.slot.begun
+            }
+            if len(self.running_attempts):
+                self.loop.call_soon_threadsafe(
+                    self.running_attempts.stop, None if STOP_ALL in attempt_numbers else attempt_numbers
+                )
         attempt = self._interruptible
         if attempt is None:
             return
         # Raise at most once for each reason, so that the handler's `finally` blocks can run.
-        if attempt.work.unit.serial in serials and not attempt.cancelled:
+        if attempt.work.state.attempt_number in attempt_numbers and not attempt.cancelled:
             attempt.cancelled = True
-            self._owner.interrupt(attempt.routine.grace)
+            self._owner.interrupt(attempt.bound.grace)
             raise StepCancelled
         if not attempt.remaining and not attempt.timed_out and not attempt.cancelled:
             attempt.timed_out = True
-            self._owner.interrupt(attempt.routine.grace)
+            self._owner.interrupt(attempt.bound.grace)
             raise StepTimeout
 
     def _run_on_loop(self, work: Coroutine[Any, Any, None]) -> None:
-        run_past_exits(self.loop.create_task(work), self.flight.fail)
+        run_past_exits(self.loop.create_task(work), self.running_attempts.fail)
 
     def _shares(self, attempt: Attempt) -> bool:
-        return attempt.routine.is_async or self.session.identity.threads
+        return attempt.bound.is_async or self.session.identity.threads
 
     def _next_call(self, *, woken: bool = False, bodies: Sequence[str] = ()) -> Callable[[], list[Attempt] | None]:
         """A call to the ledger with the results so far, or as many of them as one call may carry."""
@@ -129,7 +137,7 @@ class Engine:
         self._results.sending()
         side_by_side = sum(map(self._shares, self._started))
         in_turn, room = len(self._started) - side_by_side, self.quota.room(ROOM, self.slot) if self.quota else ROOM
-        under_way = side_by_side + len(self.flight)
+        under_way = side_by_side + len(self.running_attempts)
         return partial(self.session.complete_and_claim, sent, room, under_way, in_turn, woken, bodies)
 
     def _take(self, attempts: list[Attempt] | None) -> None:
@@ -137,7 +145,7 @@ class Engine:
         if attempts is None:
             self._started.clear()
             self._stopped.clear()
-            self.flight.stop(None)
+            self.running_attempts.stop(None)
         else:
             self._started.extend(attempts)
             if self.quota:
@@ -145,31 +153,31 @@ class Engine:
 
     def _begin(self, attempt: Attempt) -> bool:
         # The main process sets `revoked` and later reads `begun`; this does the reverse, so one sees the other.
-        self.slot.begun = serial = attempt.work.unit.serial
+        self.slot.begun = attempt_number = attempt.work.state.attempt_number
         attempt.began = time.monotonic()
-        return serial > self.slot.revoked and serial not in self._stopped and not attempt.cancelled
+        return attempt_number > self.slot.revoked and attempt_number not in self._stopped and not attempt.cancelled
 
-    def _landed(self, attempt: Attempt, settlement: Settlement | None) -> None:
+    def _on_finished(self, attempt: Attempt, settlement: Settlement | None) -> None:
         if attempt.announced:
             self.events.ended(attempt)
         if settlement:
             self._finished.append(settlement)
-            if self._started or len(self.flight):  # one of those could keep this process from sending it
+            if self._started or len(self.running_attempts):  # one of those could keep this process from sending it
                 self._must_commit = self._results.add(settlement) > RESULT_SECONDS
         else:
             self.session.more_is_ready = True  # it waits for a limit or a breaker, which leaves room for another
 
-    def _landed_on_loop(self, attempt: Attempt, settlement: Settlement | None) -> None:
-        self._landed(attempt, settlement)
+    def _on_finished_in_loop(self, attempt: Attempt, settlement: Settlement | None) -> None:
+        self._on_finished(attempt, settlement)
         self._news.set()
 
     def _run_here(self, attempt: Attempt) -> None:
         slot = self.slot
         if not self._begin(attempt):
-            return self._landed(attempt, attempt.handed_back())
-        slot.executing = slot.kill_serial = attempt.work.unit.serial
+            return self._on_finished(attempt, attempt.handed_back())
+        slot.executing = slot.kill_number = attempt.work.state.attempt_number
         slot.timeout_at = timeout_at = attempt.began + attempt.timeout
-        slot.kill_at = timeout_at + attempt.routine.grace
+        slot.kill_at = timeout_at + attempt.bound.grace
         owner = self._owner = Owner()
         try:
             try:
@@ -178,15 +186,15 @@ class Engine:
             finally:
                 self._interruptible = None
         except BaseException as error:
-            slot.timeout_at, slot.kill_at = 0, slot.kill_at + AFTERMATH_SECONDS
+            slot.timeout_at, slot.kill_at = 0, slot.kill_at + AFTER_CALL_SECONDS
             settlement = settle_error(attempt, error, owner, slot)
         else:
-            slot.timeout_at, slot.kill_at = 0, slot.kill_at + AFTERMATH_SECONDS
+            slot.timeout_at, slot.kill_at = 0, slot.kill_at + AFTER_CALL_SECONDS
             settlement = attempt.returned(value)
         if owner.end(attempt):
             owner.clean_up()
         slot.executing = slot.kill_at = 0
-        self._landed(attempt, settlement)
+        self._on_finished(attempt, settlement)
 
     def _call(self, attempt: Attempt) -> Any:
         running.set(attempt)
@@ -196,21 +204,21 @@ class Engine:
 
     def _launch_started(self) -> None:
         while self._started and self._shares(self._started[0]):
-            self.flight.launch(self._started.popleft())
+            self.running_attempts.launch(self._started.popleft())
 
-    async def _converse(self, *, woken: bool = False, bodies: Sequence[str] = ()) -> None:
+    async def _call_ledger(self, *, woken: bool = False, bodies: Sequence[str] = ()) -> None:
         """One call for everything that has finished. It leaves the loop only if others need the loop."""
         call = self._next_call(woken=woken, bodies=bodies)
-        self._take(await self.loop.run_in_executor(self._talker, call) if len(self.flight) else call())
+        self._take(await self.loop.run_in_executor(self._ledger_thread, call) if len(self.running_attempts) else call())
         self._launch_started()
 
-    async def _fly_until_empty(self) -> None:
+    async def _run_until_empty(self) -> None:
         self._launch_started()
-        while len(self.flight):
+        while len(self.running_attempts):
             if not self._finished and not self.session.more_is_ready:
                 self._news.clear()
                 await self._news.wait()
-            await self._converse()
+            await self._call_ledger()
 
 
 class AsyncEngine(Engine):
@@ -256,10 +264,10 @@ class AsyncEngine(Engine):
             os._exit(1)
 
     async def _serve(self) -> None:
-        while not (self._closing and not len(self.flight) and not self._finished):
+        while not (self._closing and not len(self.running_attempts) and not self._finished):
             bodies, self._message = self._message, None
             if bodies is not None or self._finished or self.session.more_is_ready:
-                await self._converse(woken=bodies is not None, bodies=bodies or ())
+                await self._call_ledger(woken=bodies is not None, bodies=bodies or ())
             else:
                 self._news.clear()
                 await self._news.wait()
@@ -268,5 +276,5 @@ class AsyncEngine(Engine):
                 self._has_room.set()
 
     def _can_take_more(self) -> bool:
-        has_room = len(self.flight) < self.session.identity.capacity
+        has_room = len(self.running_attempts) < self.session.identity.capacity
         return has_room or bool(self.slot.retiring)  # then it passes messages on, and must not hold Celery up

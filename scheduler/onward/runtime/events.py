@@ -17,7 +17,7 @@ from onward.ledger.records import to_json
 from onward.ledger.server import publish
 from onward.outcomes import Failure
 from onward.runtime.attempt import Attempt
-from onward.runtime.situation import attempt_id
+from onward.runtime.attempt_context import attempt_id
 from onward.runtime.slots import Slot
 
 BATCH_SECONDS = 0.1
@@ -47,8 +47,8 @@ def event_message(ledger: Ledger, events: list[dict[str, Any]]) -> tuple[str, st
 
 
 def _event(kind: str, work: Work, at: float, **fields: Any) -> dict[str, Any]:
-    uuid = attempt_id(work.ref, work.unit.logged)
-    return {"type": f"task-{kind}", "uuid": uuid, "hostname": work.unit.worker, "timestamp": at, **fields}
+    uuid = attempt_id(work.ref, work.state.logged)
+    return {"type": f"task-{kind}", "uuid": uuid, "hostname": work.state.worker, "timestamp": at, **fields}
 
 
 def shown_arguments(work: Work) -> dict[str, object]:
@@ -56,8 +56,8 @@ def shown_arguments(work: Work) -> dict[str, object]:
     kwargs: dict[str, object] = {"run_id": work.run_id}
     if work.item is not None:
         kwargs["item"] = work.item
-    if work.unit.role != RUN:
-        kwargs["role"] = work.unit.role
+    if work.state.role != RUN:
+        kwargs["role"] = work.state.role
     return kwargs
 
 
@@ -72,12 +72,12 @@ def end_event(work: Work, move: Move | None, failure: Failure | None, runtime: f
     """How an attempt ended. With no move, it was stopped."""
     if move is None:
         return _event("revoked", work, at, terminated=True, runtime=runtime)
-    if failure is None and not move.unit.closed and move.unit.logged == work.unit.logged:
+    if failure is None and not move.state.closed and move.state.logged == work.state.logged:
         # It waits for child runs and goes on under the same id. Any other state would stick to that id.
-        return _event("retried", work, at, result=move.unit.reason, runtime=runtime)
+        return _event("retried", work, at, result=move.state.reason, runtime=runtime)
     if failure is None:
         return _event("succeeded", work, at, result=move.words or "succeeded", runtime=runtime)
-    again = move.unit.role == work.unit.role and move.unit.phase in (Phase.READY, Phase.DELAYED)
+    again = move.state.role == work.state.role and move.state.phase in (Phase.READY, Phase.DELAYED)
     details = {"exception": str(failure), "traceback": failure.traceback, "runtime": runtime}
     return _event("retried" if again else "failed", work, at, **details)
 

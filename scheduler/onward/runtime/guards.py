@@ -15,9 +15,9 @@ from onward.statuses import RETRYABLE
 
 def ask(inputs: Inputs) -> Literal["GO", "OPEN", "WAITS"]:
     """Whether to make the call, to go to the fallback because the breaker is open, or to leave the unit waiting."""
-    step, declared = inputs.routine.step, inputs.routine.node.limit
+    step, declared = inputs.bound.step, inputs.bound.node.limit
     request: dict[str, Any] = {"breaker": step.breaker and True}
-    request["has_fallback"] = bool(step.fallbacks) and step.use_fallback and not inputs.work.unit.unsure
+    request["has_fallback"] = bool(step.fallbacks) and step.use_fallback and not inputs.work.state.write_uncertain
     if step.limit:
         name, cost = step.limit.name, 1.0
         if declared and declared.by:
@@ -40,9 +40,9 @@ def _key_digest(key: object) -> str:
 
 def _subject(inputs: Inputs) -> Any:
     """The map's item, else the run's input: for a job its only argument, or its arguments by name."""
-    if inputs.routine.is_item:
+    if inputs.bound.is_item:
         return inputs.item()
-    given, parameters = inputs.run_input(), inputs.routine.graph.parameters
+    given, parameters = inputs.run_input(), inputs.bound.graph.parameters
     return given[parameters[0]] if len(parameters) == 1 else given
 
 

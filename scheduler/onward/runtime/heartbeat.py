@@ -16,10 +16,10 @@ from onward.ledger.link import Link
 from onward.ledger.queues import ReadyList
 from onward.ledger.workers import HeartbeatReply, Renewal, WorkerInfo
 from onward.runtime import recovery
+from onward.runtime.app_runtime import AppRuntime
 from onward.runtime.background import Background
 from onward.runtime.decisions import decide
 from onward.runtime.events import event_message
-from onward.runtime.host import Host
 from onward.runtime.monitor import ChildMonitor
 from onward.runtime.recovery import Cause, Loss
 from onward.runtime.stranded import StrandedQueues
@@ -36,9 +36,9 @@ class Heartbeat:
     """`describe` gives the worker as it is now."""
 
     def __init__(
-        self, host: Host, background: Background, monitor: ChildMonitor, describe: Callable[[], WorkerInfo]
+        self, runtime: AppRuntime, background: Background, monitor: ChildMonitor, describe: Callable[[], WorkerInfo]
     ) -> None:
-        self._host, self._background, self._monitor, self._describe = host, background, monitor, describe
+        self._runtime, self._background, self._monitor, self._describe = runtime, background, monitor, describe
         self.chores: list[Callable[[], object]] = []
         """Called, off this thread, while one of the ledger's `CHORE_KEYS` exists."""
         self.server_report: ServerReport | None = None
@@ -46,8 +46,8 @@ class Heartbeat:
         self.on_renewal: Callable[[HeartbeatReply], object] = lambda reply: None
         self.on_policy: Callable[[], object] = lambda: None
         # A call that goes unanswered is given up early, so that the worker is back soon after its connection is.
-        self._link = Link(host.ledger.address, host.ledger.link.library, timeout=host.settings.lease / 6)
-        self._stranded = StrandedQueues(host)
+        self._link = Link(runtime.ledger.address, runtime.ledger.link.library, timeout=runtime.settings.lease / 6)
+        self._stranded = StrandedQueues(runtime)
         self._due = threading.Condition()
         self._beat_at = self._renew_at = self._complained_at = 0.0
         self._since = 0  # the ledger's time at the last beat whose news has all been acted on
@@ -55,7 +55,7 @@ class Heartbeat:
 
     def start(self) -> None:
         """Take the lease, and keep it."""
-        self._beat(self._host.ledger.link)
+        self._beat(self._runtime.ledger.link)
         self._background.loop("heartbeat", self._wait_and_beat)
         self._background.loop("notices", self._follow_notices, joined=False)
 
@@ -67,11 +67,11 @@ class Heartbeat:
 
     def own_sessions(self) -> list[str]:
         """The sessions that the ledger has for this worker."""
-        reply = workers.heartbeat(self._host.ledger, since=self._since, room=0, renewal=self._renewal())
+        reply = workers.heartbeat(self._runtime.ledger, since=self._since, room=0, renewal=self._renewal())
         return [session for session, _ in reply.sessions]
 
     def _follow_notices(self) -> None:
-        workers.follow_notices(self._host.ledger, self._on_notice)
+        workers.follow_notices(self._runtime.ledger, self._on_notice)
         self._has_notices = False
         self._background.stopping.wait(INTERVAL)
 
@@ -96,28 +96,28 @@ class Heartbeat:
             raise
 
     def _renewal(self) -> Renewal:
-        settings, probe = self._host.settings, event_message(self._host.ledger, [])
+        settings, probe = self._runtime.settings, event_message(self._runtime.ledger, [])
         report, self.server_report = self.server_report, None
         return Renewal(self._describe(), int(settings.lease * 1000), int(settings.grace * 1000), probe, report)
 
     def _beat(self, link: Link) -> None:
-        host, monitor, now = self._host, self._monitor, time.monotonic()
+        runtime, monitor, now = self._runtime, self._monitor, time.monotonic()
         with self._due:
             self._beat_at = now + (INTERVAL if self._has_notices else WITHOUT_NOTICES)
             if renews := now >= self._renew_at:
                 self._renew_at = now + INTERVAL
         room = max(0, DECISIONS_AT_ONCE - self._background.backlog("decisions"))
         children, renewal = monitor.snapshot(), self._renewal() if renews else None
-        moves = host.ledger.replicas.moves
-        reply = workers.heartbeat(host.ledger, since=self._since, room=room, renewal=renewal, link=link)
+        moves = runtime.ledger.replicas.moves
+        reply = workers.heartbeat(runtime.ledger, since=self._since, room=room, renewal=renewal, link=link)
         sessions = dict(reply.sessions)
         is_behind = renews and any(sessions.get(name, 0) < seen.sequence for name, seen in children.items())
-        if is_behind and host.ledger.replicas.has_moved(moves):
+        if is_behind and runtime.ledger.replicas.has_moved(moves):
             return self.hurry()  # a child may have found the new master first, and lost nothing
         if reply.next is not None:
             self._beat_within(WITHOUT_NOTICES if room <= len(reply.decide) else (reply.next - reply.now) / 1000)
-        if reply.revision.encode() != host.policy.revision:
-            host.follow_policy()
+        if reply.revision.encode() != runtime.policy.revision:
+            runtime.follow_policy()
             self.on_policy()
         self._hand_out(reply)
         if renewal:
@@ -131,12 +131,12 @@ class Heartbeat:
         self._since = reply.now
 
     def _hand_out(self, reply: HeartbeatReply) -> None:
-        host, submit = self._host, self._background.submit
+        runtime, submit = self._runtime, self._background.submit
         for run_id in reply.decide:
-            submit("decisions", run_id, partial(decide, host, run_id))
+            submit("decisions", run_id, partial(decide, runtime, run_id))
         for worker, session, is_gone in reply.expired:
             loss = Loss(Cause.GONE if is_gone else Cause.SILENT)
-            submit("recovery", session, partial(recovery.recover, host, worker, session, loss))
+            submit("recovery", session, partial(recovery.recover, runtime, worker, session, loss))
         for chore in self.chores if reply.has_chores else ():
             submit("chores", chore, chore)
         suspected = {one.queue for one in map(ReadyList.named, reply.ready_lists) if one.has_suspects}

@@ -9,29 +9,31 @@ from onward.errors import NotFoundError
 from onward.ledger import records, runs
 from onward.ledger.attempts import Settlement
 from onward.ledger.late_writes import RefusedSettlement
+from onward.runtime.app_runtime import AppRuntime
 from onward.runtime.decisions import decide
-from onward.runtime.host import Host
 
 logger = logging.getLogger("onward")
 
 
-def deliver(host: Host, settlements: Iterable[Settlement]) -> None:
+def deliver(runtime: AppRuntime, settlements: Iterable[Settlement]) -> None:
     """Doing this twice changes nothing."""
     for settlement in settlements:
-        if (refused := RefusedSettlement(host.ledger, settlement)).was_called:
+        if (refused := RefusedSettlement(runtime.ledger, settlement)).was_called:
             with suppress(NotFoundError):
-                _deliver(host, refused)
+                _deliver(runtime, refused)
 
 
-def _deliver(host: Host, refused: RefusedSettlement) -> None:
-    ledger, run_id, item = host.ledger, refused.run_id, refused.result.item
+def _deliver(runtime: AppRuntime, refused: RefusedSettlement) -> None:
+    ledger, run_id, item = runtime.ledger, refused.run_id, refused.result.item
     while stored := refused.read_state():
         run = runs.read_run(ledger, run_id)
-        spot = ladder.Spot(host.policy.applied_to(run.plan).by_name[refused.step], item is not None)
+        retry_context = ladder.RetryContext(runtime.policy.applied_to(run.plan).by_name[refused.step], item is not None)
         history = runs.read_history(ledger, run_id, refused.step, item)
-        verdict = late_writes.judge(spot, records.unpack_unit(stored), history, refused.result, run.head.cancelled)
+        verdict = late_writes.judge(
+            retry_context, records.unpack_state(stored), history, refused.result, run.head.cancelled
+        )
         if verdict is None:
             return
         if refused.record(stored, *verdict):
             logger.warning("%s.%s in run %s: %s", run.plan.name, refused.step, run_id, late_writes.WORDS)
-            return decide(host, run_id)
+            return decide(runtime, run_id)

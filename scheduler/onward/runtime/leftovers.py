@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from onward.runtime.host import Host
+from onward.runtime.app_runtime import AppRuntime
 
 _RESTARTED_AFTER_FORK = ("Otel", "sentry")  # how the names of such threads begin
 
@@ -28,9 +28,9 @@ class Leftovers:
         return bool(self.threads or self.descriptors)
 
     @classmethod
-    def find(cls, host: Host) -> "Leftovers":
+    def find(cls, runtime: AppRuntime) -> "Leftovers":
         """Close what will be opened again when it is needed, and give the rest."""
-        host.ledger.link.close()
+        runtime.ledger.link.close()
         _empty_pools()
         gc.collect()
         found = open_descriptors()

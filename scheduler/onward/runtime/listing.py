@@ -11,13 +11,13 @@ from onward.coordinator.decision import keeping_history
 from onward.coordinator.interventions import ON_EARLIER_INPUT, on_operators_word
 from onward.coordinator.resetting import afresh
 from onward.coordinator.standing import was_replaced
-from onward.coordinator.state import Move, Phase, Unit
+from onward.coordinator.state import Move, Phase, StepState
 from onward.coordinator.undoing import for_undo, owes_undo
 from onward.errors import FinalError
 from onward.flows.plan import RUN, UNDO, Mode
 from onward.ledger import attempts, runs
+from onward.ledger.lua_plan import read_sources
 from onward.ledger.records import to_json
-from onward.ledger.wiring import read_sources
 from onward.runtime.inputs import Inputs
 from onward.statuses import StepStatus
 from onward.values.codec import split_list
@@ -35,18 +35,18 @@ class _Page:
 
 def is_streaming(inputs: Inputs) -> bool:
     """Whether the map's items arrive one by one, so that there is nothing to list."""
-    work, routine = inputs.work, inputs.routine
-    return work.unit.role != UNDO and streamed_from(routine.plan, routine.step, work.head) is not None
+    work, bound = inputs.work, inputs.bound
+    return work.state.role != UNDO and streamed_from(bound.plan, bound.step, work.head) is not None
 
 
 def list_items(inputs: Inputs) -> int:
     """Store the work of a map's next pass, and give the number of its items."""
-    work, step, ledger = inputs.work, inputs.routine.step, inputs.ledger
+    work, step, ledger = inputs.work, inputs.bound.step, inputs.ledger
     if is_streaming(inputs):
         return runs.count_items(ledger, work.run_id, step.upstream or "")
-    is_first = work.unit.version == 1 and work.unit.role != UNDO
+    is_first = work.state.version == 1 and work.state.role != UNDO
     before = 0 if is_first else runs.count_items(ledger, work.run_id, step.name)
-    if work.unit.role == UNDO:
+    if work.state.role == UNDO:
         total, pages = before, _undo_pages(inputs, before)
     else:
         arguments = None if step.upstream else _arguments(inputs)
@@ -63,7 +63,7 @@ def _spans(count: int) -> Iterator[range]:
 
 
 def _arguments(inputs: Inputs) -> list[bytes]:
-    edge = next(edge for edge in inputs.routine.edges if edge.mode is Mode.EACH)
+    edge = next(edge for edge in inputs.bound.edges if edge.mode is Mode.EACH)
     arguments = split_list((inputs.values[edge.sources[0]] if edge.sources else inputs.data) or b"")
     if len(arguments) > MAX_ITEMS:
         raise FinalError(f"{len(arguments):,} items are past the limit of {MAX_ITEMS:,} a map; split the list")
@@ -71,7 +71,7 @@ def _arguments(inputs: Inputs) -> list[bytes]:
 
 
 def _keys(inputs: Inputs, arguments: list[bytes]) -> list[bytes]:
-    node = inputs.routine.node
+    node = inputs.bound.node
     keys = [node.key(node.item_codec.decode(argument)) for argument in arguments] if node.key else []
     seen: set[object] = set()
     for key in keys:
@@ -86,10 +86,10 @@ def _keys(inputs: Inputs, arguments: list[bytes]) -> list[bytes]:
 def _undo_pages(inputs: Inputs, total: int) -> Iterator[_Page]:
     for span in _spans(total):
         page = _Page()
-        for item in runs.read_items(inputs.ledger, inputs.work.run_id, inputs.routine.step, span, arguments=True):
-            if owes_undo(item.unit):
+        for item in runs.read_items(inputs.ledger, inputs.work.run_id, inputs.bound.step, span, arguments=True):
+            if owes_undo(item.state):
                 page.todo.append(item.index)
-                page.moves[item.index] = keeping_history(item.unit, for_undo(item.unit, Phase.STAGED))
+                page.moves[item.index] = keeping_history(item.state, for_undo(item.state, Phase.STAGED))
         yield page
 
 
@@ -106,9 +106,9 @@ def _forward_pages(inputs: Inputs, arguments: list[bytes] | None, total: int, be
         yield page
 
 
-def _has_failed(unit: Unit) -> bool:
-    return unit.status in (StepStatus.SKIPPED, StepStatus.BLOCKED) or (
-        unit.answered and unit.spawned and bool(unit.gap)
+def _has_failed(state: StepState) -> bool:
+    return state.status in (StepStatus.SKIPPED, StepStatus.BLOCKED) or (
+        state.answered and state.spawned and bool(state.gap)
     )
 
 
@@ -117,14 +117,14 @@ class _Review:
 
     def __init__(self, inputs: Inputs, arguments: list[bytes] | None, total: int) -> None:
         self.inputs, self.arguments, self.total = inputs, arguments, total
-        routine, work = inputs.routine, inputs.work
-        self.step = routine.step
-        followers = (routine.plan.by_name[name] for name in routine.plan.followers(self.step))
-        self.writes = [] if work.unit.refresh else [one for one in followers if one.writes]
+        bound, work = inputs.bound, inputs.work
+        self.step = bound.step
+        followers = (bound.plan.by_name[name] for name in bound.plan.followers(self.step))
+        self.writes = [] if work.state.refresh else [one for one in followers if one.writes]
         self.reads_input = any(edge.mode is Mode.INPUT for edge in self.step.all_edges)
-        self.shared = versions({name: inputs.units[name] for name in read_sources(routine.plan, self.step, True)})
-        used = (inputs.units[name] for edge in self.step.edges for name in edge.sources)
-        self.trusted = all(unit.keeps_trust for unit in used)
+        self.shared = versions({name: inputs.states[name] for name in read_sources(bound.plan, self.step, True)})
+        used = (inputs.states[name] for edge in self.step.edges for name in edge.sources)
+        self.trusted = all(state.keeps_trust for state in used)
         resolved = runs.read_resolutions(inputs.ledger, work.run_id, work.step)
         self.resolved: dict[str, str | None] = msgspec.json.decode(resolved or b"{}")
 
@@ -132,18 +132,18 @@ class _Review:
         ledger, run_id, step = self.inputs.ledger, self.inputs.work.run_id, self.step
         page = _Page()
         items = runs.read_items(ledger, run_id, step, span, arguments=True)
-        earlier = self.inputs.routine.plan.by_name[step.upstream] if step.upstream else None
-        sources = [item.unit for item in runs.read_items(ledger, run_id, earlier, span)] if earlier else []
+        earlier = self.inputs.bound.plan.by_name[step.upstream] if step.upstream else None
+        sources = [item.state for item in runs.read_items(ledger, run_id, earlier, span)] if earlier else []
         written = {
             (item.index, write.effect)
             for write in self.writes
             for item in runs.read_items(ledger, run_id, write, span, arguments=True)
-            if item.unit.answered or item.unit.unsure
+            if item.state.answered or item.state.write_uncertain
         }
         for item in items:
-            index, unit = item.index, item.unit
+            index, state = item.index, item.state
             moved = index >= self.total or (self.arguments is not None and item.value != self.arguments[index])
-            if moved and ((index, True) in written or (step.effect and (unit.answered or unit.unsure))):
+            if moved and ((index, True) in written or (step.effect and (state.answered or state.write_uncertain))):
                 raise FinalError(
                     f"the list has changed at item {index}, whose write stands; submit a new run for the new list"
                 )
@@ -151,42 +151,42 @@ class _Review:
                 page.moves[index] = None
                 continue
             read = self.shared | (versions({earlier.name: sources[index - span.start]}) if earlier else {})
-            passed = self.inputs.work.unit.passed or (index, True) in written or (index, False) in written
-            if not moved and (was_replaced(step, unit) or (passed and step.writes and _has_failed(unit))):
+            passed = self.inputs.work.state.passed or (index, True) in written or (index, False) in written
+            if not moved and (was_replaced(step, state) or (passed and step.writes and _has_failed(state))):
                 continue
-            if move := self._next_life(index, unit, outdated=moved or read != unit.read or self._is_mismarked(unit)):
-                move.unit.epoch += moved
+            if move := self._next_life(index, state, outdated=moved or read != state.read or self._is_mismarked(state)):
+                move.state.epoch += moved
                 page.moves[index] = move
-                page.todo += [index] * (move.unit.phase is Phase.STAGED)
+                page.todo += [index] * (move.state.phase is Phase.STAGED)
         return page
 
-    def _is_mismarked(self, unit: Unit) -> bool:
+    def _is_mismarked(self, state: StepState) -> bool:
         """Whether the same item now comes from a list that is trusted more, or less, than it was."""
         has_own_list = not self.step.upstream and not self.step.delegates
-        return has_own_list and unit.status is StepStatus.SUCCESS and unit.trusted != self.trusted
+        return has_own_list and state.status is StepStatus.SUCCESS and state.trusted != self.trusted
 
-    def _next_life(self, index: int, unit: Unit, *, outdated: bool) -> Move | None:
-        step, owner = self.step, self.inputs.work.unit
+    def _next_life(self, index: int, state: StepState, *, outdated: bool) -> Move | None:
+        step, owner = self.step, self.inputs.work.state
         on_earlier_input = step.effect and owner.new_input and (outdated or self.reads_input)
-        if on_earlier_input and unit.unsure:
-            unit = replace(unit, gap=ON_EARLIER_INPUT)
+        if on_earlier_input and state.write_uncertain:
+            state = replace(state, gap=ON_EARLIER_INPUT)
         said = next((name for name in (f"{step.name}[{index}]", step.name) if name in self.resolved), None)
-        if unit.unsure and said:
+        if state.write_uncertain and said:
             word = self.resolved[said]
-            move = on_operators_word(unit, word.encode() if word else None)
+            move = on_operators_word(state, word.encode() if word else None)
             if word:
                 return move
-            unit = move.unit
-        if step.effect and unit.answered:
-            kept = replace(unit, role=RUN, stuck=None) if unit.role == UNDO else unit
+            state = move.state
+        if step.effect and state.answered:
+            kept = replace(state, role=RUN, stuck=None) if state.role == UNDO else state
             if on_earlier_input:
                 kept = replace(kept, gap=ON_EARLIER_INPUT, untrusted=True)
-            elif outdated and unit.untrusted and not owner.refresh:
+            elif outdated and state.untrusted and not owner.refresh:
                 kept = replace(kept, gap="it was written on inputs that a replay has since made good")
-            return None if kept == unit else Move(kept)
-        wanted = not unit.closed if owner.refresh else unit.falls_short
-        if not (wanted or outdated or unit.has_questions or owner.redo_all):
+            return None if kept == state else Move(kept)
+        wanted = not state.closed if owner.refresh else state.falls_short
+        if not (wanted or outdated or state.has_questions or owner.redo_all):
             return None
-        move = afresh(step, unit, is_item=True)
-        move.unit.phase, move.unit.untrusted = Phase.STAGED, unit.unsure and outdated
+        move = afresh(step, state, is_item=True)
+        move.state.phase, move.state.untrusted = Phase.STAGED, state.write_uncertain and outdated
         return move

@@ -12,9 +12,9 @@ from onward.ledger.constants import WATCH_MS
 from onward.ledger.link import EVICTED
 from onward.ledger.releases import Release
 from onward.ledger.workers import HeartbeatReply, WorkerInfo
+from onward.runtime.app_runtime import AppRuntime
 from onward.runtime.background import Background
 from onward.runtime.heartbeat import Heartbeat
-from onward.runtime.host import Host
 from onward.runtime.monitor import ChildMonitor
 from onward.runtime.recovery import Cause
 from onward.runtime.releases import Announcer
@@ -28,21 +28,21 @@ CONSUMER_SILENCE = 10.0
 class MainProcess:
     """One for each worker."""
 
-    def __init__(self, host: Host, identity: WorkerIdentity, processes: int, release: Release) -> None:
-        self.host, self.identity, self.processes = host, identity, processes
-        self._announcer = Announcer(host, identity.worker, release)
+    def __init__(self, runtime: AppRuntime, identity: WorkerIdentity, processes: int, release: Release) -> None:
+        self.runtime, self.identity, self.processes = runtime, identity, processes
+        self._announcer = Announcer(runtime, identity.worker, release)
         self._announcer.announce()
         self._announcer.follow()
-        host.follow_policy()
+        runtime.follow_policy()
         self.queues: list[str] = []
         self._chosen = dict.fromkeys(identity.queues or (), True)  # false for a queue that remote control took away
         self._choosing = threading.RLock()
         self.consumer_seen_at = time.monotonic()
         self._has_evicted = False
         # If one connection died silently, so did the idle ones, and waiting for each would take long.
-        self.background = Background(on_error=host.ledger.link.close)
-        self.monitor = ChildMonitor(host, identity.worker, self.background)
-        self.heartbeat = Heartbeat(host, self.background, self.monitor, self._describe)
+        self.background = Background(on_error=runtime.ledger.link.close)
+        self.monitor = ChildMonitor(runtime, identity.worker, self.background)
+        self.heartbeat = Heartbeat(runtime, self.background, self.monitor, self._describe)
         self.monitor.hurry_heartbeat, self.heartbeat.on_policy = self.heartbeat.hurry, self._follow_queues
         self.heartbeat.on_renewal = self._on_renewal
         self._follow_queues()
@@ -64,7 +64,7 @@ class MainProcess:
         try:
             for session in self.heartbeat.own_sessions():
                 self.monitor.recover(session)
-            workers.leave(self.host.ledger, self.identity.worker)
+            workers.leave(self.runtime.ledger, self.identity.worker)
         except OnwardError as error:
             logger.warning("%s; another worker will take over when the lease runs out", error)
 
@@ -93,7 +93,7 @@ class MainProcess:
         )
 
     def _watch_server(self) -> None:
-        ledger = self.host.ledger
+        ledger = self.runtime.ledger
         self.heartbeat.server_report = evictions.report_of_worker(ledger, server.server_info(ledger))
         self.background.stopping.wait(WATCH_MS / 1000)
 
@@ -114,7 +114,7 @@ class MainProcess:
     def _follow_queues(self) -> None:
         """A queue that policy no longer names is kept, since work may still wait on it."""
         with self._choosing:
-            for queue in () if self.identity.queues else self.host.all_queues():
+            for queue in () if self.identity.queues else self.runtime.all_queues():
                 self._chosen.setdefault(queue, True)
             queues = [queue for queue, wanted in self._chosen.items() if wanted]
             self.monitor.set_queues(queues)

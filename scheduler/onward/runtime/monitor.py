@@ -12,12 +12,12 @@ from typing import NamedTuple
 from onward.ledger import attempts
 from onward.ledger.attempts import Work
 from onward.runtime import recovery
+from onward.runtime.app_runtime import AppRuntime
 from onward.runtime.background import Background
-from onward.runtime.host import Host
+from onward.runtime.pool_child import TICK, Child
 from onward.runtime.recovery import Cause, Loss
 from onward.runtime.results import RESULT_SECONDS
 from onward.runtime.slots import Slot
-from onward.runtime.watch import TICK, Child
 
 STALLED_SECONDS = 0.003  # a child that is still finishing attempts will send their results itself
 UNBEGUN_SECONDS = 0.12  # with two ticks and two calls, work that is not begun is back within 250 ms
@@ -35,8 +35,8 @@ class Seen(NamedTuple):
 class ChildMonitor:
     """One for each worker."""
 
-    def __init__(self, host: Host, worker: str, background: Background) -> None:
-        self._host, self._worker, self._background = host, worker, background
+    def __init__(self, runtime: AppRuntime, worker: str, background: Background) -> None:
+        self._runtime, self._worker, self._background = runtime, worker, background
         self.children: list[Child] = []
         self.start_failed = False
         self.suspects_wait = False
@@ -96,10 +96,10 @@ class ChildMonitor:
     def attempts(self, *, running: bool) -> Iterator[tuple[int, Work]]:
         """The attempts that are running, or else those that are claimed and not begun, each with its process's id."""
         for session, (child, is_alive, _) in self.snapshot().items():
-            works, slot = attempts.list_attempts(self._host.ledger, session).works if is_alive else [], child.slot
+            works, slot = attempts.list_attempts(self._runtime.ledger, session).works if is_alive else [], child.slot
             for work in works:
-                is_begun = work.unit.serial <= slot.begun
-                has_ended = is_begun and not slot.in_flight and work.unit.serial != slot.executing
+                is_begun = work.state.attempt_number <= slot.begun
+                has_ended = is_begun and not slot.in_flight and work.state.attempt_number != slot.executing
                 if is_begun == running and not has_ended:
                     yield slot.pid, work
 
@@ -115,7 +115,7 @@ class ChildMonitor:
         if self.suspects_wait and self.drain_ends is None:
             apart = [child for child in self.children if child.quarantine]
             # One at a time, since only its first claim shows whether more groups are left.
-            if len(apart) < QUARANTINES and all(child.slot.seq for child in apart):
+            if len(apart) < QUARANTINES and all(child.slot.sequence for child in apart):
                 self.suspects_wait = False
                 self.start_quarantine()
         time.sleep(TICK)
@@ -135,33 +135,41 @@ class ChildMonitor:
         is_late = 0 < results.oldest() < now - RESULT_SECONDS and results.added_at < now - STALLED_SECONDS
         if is_late and results.version() != child.committed:
             submit("children", ("results", slot.number), partial(self._commit_results, child))
-        number, revoked = slot.hold, slot.revoked
+        number, revoked = slot.session_count, slot.revoked
         if revoked > slot.begun and (number, revoked) != child.taken_back:
             submit("children", ("unbegun", slot.number), partial(self._take_back, child))
         elif slot.started > max(slot.begun, revoked) and now - slot.started_at > UNBEGUN_SECONDS:
             slot.revoked = slot.started
-            if slot.hold != number:
+            if slot.session_count != number:
                 slot.revoked = 0  # it has just begun a new session
 
     def _commit_results(self, child: Child) -> None:
         version = child.slot.results.version()
-        recovery.commit(self._host, child.slot.results.read())
+        recovery.commit(self._runtime, child.slot.results.read())
         child.committed = version
 
     def _take_back(self, child: Child) -> None:
         slot = child.slot
-        number, session, revoked, begun = slot.hold, slot.hold_id(self._worker), slot.revoked, slot.begun
-        if revoked > begun and slot.hold == number:
-            recovery.take_back(self._host, session, range(begun + 1, revoked + 1))
+        number, session, revoked, begun = (
+            slot.session_count,
+            slot.current_session(self._worker),
+            slot.revoked,
+            slot.begun,
+        )
+        if revoked > begun and slot.session_count == number:
+            recovery.take_back(self._runtime, session, range(begun + 1, revoked + 1))
         child.taken_back = (number, revoked)
 
     def snapshot(self) -> dict[str, Seen]:
         """The children by their sessions."""
-        return {one.slot.hold_id(self._worker): Seen(one, one.is_alive(), one.slot.seq) for one in list(self.children)}
+        return {
+            one.slot.current_session(self._worker): Seen(one, one.is_alive(), one.slot.sequence)
+            for one in list(self.children)
+        }
 
     def compare_sessions(self, before: Mapping[str, Seen], stored: Mapping[str, int]) -> None:
         """Recover the sessions that no child has, and stop the children whose sessions the ledger has lost."""
-        current = {child.slot.hold_id(self._worker) for child in list(self.children)}
+        current = {child.slot.current_session(self._worker) for child in list(self.children)}
         for session in stored.keys() - before.keys() - current:
             self._background.submit("recovery", session, partial(self.recover, session))
         for session, (child, is_alive, sequence) in before.items():
@@ -181,8 +189,8 @@ class ChildMonitor:
     def stop_unwanted(self, since: int) -> None:
         """Tell the children which of their attempts nobody awaits, among runs that asked for stops `since` a time."""
         for session, (child, is_alive, _) in self.snapshot().items():
-            unwanted = attempts.find_unwanted(self._host.ledger, session, since) if is_alive else []
-            if unwanted and child.slot.hold_id(self._worker) == session:
+            unwanted = attempts.find_unwanted(self._runtime.ledger, session, since) if is_alive else []
+            if unwanted and child.slot.current_session(self._worker) == session:
                 child.stop_attempts(unwanted)
 
     def recover(self, session: str) -> None:
@@ -192,5 +200,5 @@ class ChildMonitor:
             self._commit_results(seen.child)
             slot = seen.child.slot
             loss = replace(seen.child.loss or Loss(Cause.CRASH, executing=slot.executing), begun=slot.begun)
-        recovery.recover(self._host, self._worker, session, loss)
+        recovery.recover(self._runtime, self._worker, session, loss)
         self.hurry_heartbeat()

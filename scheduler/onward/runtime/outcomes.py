@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from onward.coordinator.admission import LATE
-from onward.coordinator.state import Unit
+from onward.coordinator.state import StepState
 from onward.errors import NOTHING
 from onward.flows.plan import StepPlan
 from onward.ledger import runs
@@ -15,9 +15,9 @@ from onward.outcomes import Failure, Outcome
 from onward.statuses import StepStatus
 
 
-def outcome_of(unit: Unit, value: Any, key: str | int | None = None) -> Outcome[Any]:
+def outcome_of(state: StepState, value: Any, key: str | int | None = None) -> Outcome[Any]:
     """A unit's marks around its value, which is `NOTHING` if it has none."""
-    return Outcome(value, status=unit.status, trusted=unit.trusted, error=unit.error, key=key)
+    return Outcome(value, status=state.status, trusted=state.trusted, error=state.error, key=key)
 
 
 def key_of(stored: bytes | None, index: int) -> str | int:
@@ -35,8 +35,8 @@ def item_outcomes(
 ) -> Iterator[Outcome[Any]]:
     """The outcome of each item. With `cut`, one that has not ended is a gap for that reason."""
     for item in runs.read_items(ledger, run_id, step, indexes):
-        unit = item.unit
-        if cut and not unit.closed:
-            unit = Unit(status=StepStatus.CANCELLED, error=cut)
-        value = decode(item.value) if item.value is not None and unit.has_value else NOTHING
-        yield outcome_of(unit, value, key_of(item.key, item.index))
+        state = item.state
+        if cut and not state.closed:
+            state = StepState(status=StepStatus.CANCELLED, error=cut)
+        value = decode(item.value) if item.value is not None and state.has_value else NOTHING
+        yield outcome_of(state, value, key_of(item.key, item.index))

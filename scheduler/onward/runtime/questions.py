@@ -19,13 +19,13 @@ class AttemptQuestions:
         self.asked: dict[str, Question] = {}
         self._withdrawn: set[str] = set()
         # Only a step that comes after a question has seen enough to withdraw it.
-        known = runs.read_run(ledger, work.run_id).state.questions if work.head.has_questions else {}
+        known = runs.read_run(ledger, work.run_id).run_state.questions if work.head.has_questions else {}
         above = plan.ancestors([work.step]) if known else set()
         self._inherited = {subject for subject, question in known.items() if question.step in above}
 
     def ask(self, topic: str, subject: str, details: dict[str, Any], *, waived: bool = False) -> None:
         """Leave a question, with plain data for whoever answers it."""
-        self.asked[subject] = Question(self._work.step, self._work.unit.started, details, waived, topic=topic)
+        self.asked[subject] = Question(self._work.step, self._work.state.started, details, waived, topic=topic)
 
     def withdraw(self, subjects: Iterable[str]) -> None:
         """Take back what this attempt, or a step before it, has asked about these."""

@@ -10,15 +10,15 @@ from enum import Enum, auto
 from msgspec.structs import replace
 
 from onward.coordinator import ladder
-from onward.coordinator.state import LostAttempt, Move, Unit
+from onward.coordinator.state import LostAttempt, Move, StepState
 from onward.flows.plan import RUN
 from onward.ledger import attempts, server
 from onward.ledger.attempts import LAST_NUMBER, Settlement, Work
 from onward.outcomes import Failure
 from onward.runtime import events, guards, late_writes
+from onward.runtime.app_runtime import AppRuntime
+from onward.runtime.attempt_context import attempt_id
 from onward.runtime.decisions import decide
-from onward.runtime.host import Host
-from onward.runtime.situation import attempt_id
 from onward.statuses import Kind
 
 logger = logging.getLogger("onward")
@@ -47,48 +47,50 @@ class Loss:
     executing: int = 0  # the attempt that had the loop
 
 
-def commit(host: Host, settlements: Sequence[Settlement], *, to_front: bool = False, silent_worker: str = "") -> None:
+def commit(
+    runtime: AppRuntime, settlements: Sequence[Settlement], *, to_front: bool = False, silent_worker: str = ""
+) -> None:
     """Settle attempts in their process's place, and make the decisions that follow."""
     pages = [settlements[first : first + PAGE] for first in range(0, len(settlements), PAGE)]
     undecided = []
     for page in reversed(pages) if to_front else pages:
-        follow_ups = attempts.settle(host.ledger, page, to_front=to_front, silent_worker=silent_worker)
+        follow_ups = attempts.settle(runtime.ledger, page, to_front=to_front, silent_worker=silent_worker)
         undecided += follow_ups.decide
         if not to_front:  # else they are no results, but judgments of lost attempts
-            late_writes.deliver(host, (page[position] for position in follow_ups.refused))
+            late_writes.deliver(runtime, (page[position] for position in follow_ups.refused))
     for run_id in dict.fromkeys(undecided):
-        decide(host, run_id)
+        decide(runtime, run_id)
 
 
-def recover(host: Host, worker: str, session: str, loss: Loss) -> None:
+def recover(runtime: AppRuntime, worker: str, session: str, loss: Loss) -> None:
     """Give back a session's attempts, to the front of their queues. Any worker may, and twice does no harm."""
     silent = worker if loss.cause in (Cause.SILENT, Cause.GONE) else ""
     ends = loss.cause is not Cause.SILENT
-    owned = attempts.list_attempts(host.ledger, session, begun=loss.begun, ends=ends, silent_worker=silent)
-    returns = attempts.returns_of(host.ledger, list({lost.worker for one in owned.works for lost in one.unit.lost}))
+    owned = attempts.list_attempts(runtime.ledger, session, begun=loss.begun, ends=ends, silent_worker=silent)
+    returns = attempts.returns_of(runtime.ledger, list({lost.worker for one in owned.works for lost in one.state.lost}))
     news: list[dict[str, object]] = []
     settlements = []
     for position, work in enumerate(owned.works):
         crowd = Crowd(owned.crowd, half=f"{session}.{int(2 * position >= owned.crowd)}")
-        if settlement := settle_lost(host, work, loss, crowd, owned.now, news, returns):
+        if settlement := settle_lost(runtime, work, loss, crowd, owned.now, news, returns):
             settlements.append(settlement)
-    commit(host, settlements, to_front=True, silent_worker=silent)
-    attempts.close_session(host.ledger, worker, session, silent=bool(silent))
+    commit(runtime, settlements, to_front=True, silent_worker=silent)
+    attempts.close_session(runtime.ledger, worker, session, silent=bool(silent))
     for first in range(0, len(news), 1000):
-        server.publish(host.ledger, *events.event_message(host.ledger, news[first : first + 1000]))
+        server.publish(runtime.ledger, *events.event_message(runtime.ledger, news[first : first + 1000]))
 
 
-def take_back(host: Host, session: str, numbers: range) -> None:
+def take_back(runtime: AppRuntime, session: str, numbers: range) -> None:
     """Hand back attempts that a living process has not begun, because another keeps it busy."""
-    works = attempts.list_attempts(host.ledger, session, numbers).works
-    commit(host, [attempts.settlement(work, ladder.unstart(work.unit)) for work in works], to_front=True)
+    works = attempts.list_attempts(runtime.ledger, session, numbers).works
+    commit(runtime, [attempts.settlement(work, ladder.unstart(work.state)) for work in works], to_front=True)
 
 
-def spot_of(host: Host, work: Work, now: int) -> ladder.Spot:
+def retry_context_of(runtime: AppRuntime, work: Work, now: int) -> ladder.RetryContext:
     """A unit's place, from its stored plan alone: the worker need not have its code."""
-    step = host.policy.applied_to(host.ledger.plan(work.head.plan)).by_name[work.step]
+    step = runtime.policy.applied_to(runtime.ledger.plan(work.head.plan)).by_name[work.step]
     left = (work.head.deadline - now) / 1000 if work.head.deadline else None
-    return ladder.Spot(step, work.item is not None, left, random.random())
+    return ladder.RetryContext(step, work.item is not None, left, random.random())
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ class Crowd:
 
 
 def settle_lost(
-    host: Host,
+    runtime: AppRuntime,
     work: Work,
     loss: Loss,
     crowd: Crowd,
@@ -109,69 +111,73 @@ def settle_lost(
     returns: Mapping[str, int],
 ) -> Settlement | None:
     """The settlement of one attempt, or `None` if it waits for its worker. Its events are added to `news`."""
-    spot = spot_of(host, work, now)
-    if work.unit.serial > loss.begun:
-        return attempts.settlement(work, ladder.unstart(work.unit))
-    role = work.unit.role
-    unreturned = (lost for lost in work.unit.lost if lost.role == role and returns.get(lost.worker, 0) < lost.at)
-    unit = replace(work.unit, lost=tuple(unreturned))
-    if loss.cause is Cause.SILENT and _awaits_its_worker(spot, unit, crowd):
+    retry_context = retry_context_of(runtime, work, now)
+    if work.state.attempt_number > loss.begun:
+        return attempts.settlement(work, ladder.unstart(work.state))
+    role = work.state.role
+    unreturned = (lost for lost in work.state.lost if lost.role == role and returns.get(lost.worker, 0) < lost.at)
+    state = replace(work.state, lost=tuple(unreturned))
+    if loss.cause is Cause.SILENT and _awaits_its_worker(retry_context, state, crowd):
         return None
-    unit.suspect = _group_of(unit, loss, crowd)
-    move, failure, counts = _judge(spot, unit, loss, crowd, now, attempt_id(work.ref, unit.logged))
-    move.unit.attempts += counts and unit.role == RUN and not spot.lists_items
-    ladder.logged(move, unit, now - unit.started, failure, lost=True)
-    label = f"{host.ledger.plan(work.head.plan).name}.{work.step}"
+    state.suspect = _group_of(state, loss, crowd)
+    move, failure, counts = _judge(retry_context, state, loss, crowd, now, attempt_id(work.ref, state.logged))
+    move.state.attempts += counts and state.role == RUN and not retry_context.lists_items
+    ladder.logged(move, state, now - state.started, failure, lost=True)
+    label = f"{runtime.ledger.plan(work.head.plan).name}.{work.step}"
     logger.warning("%s in run %s: %s (%s)", label, work.run_id, failure, move.words)
-    news += events.start_events(work, label, unit.attempts + 1, unit.started / 1000)
-    news.append(events.end_event(work, move, failure, (now - unit.started) / 1000, time.time()))
-    breaker, extras = spot.step.breaker, None
-    if breaker and unit.role == RUN and failure.kind is Kind.TIMEOUT:
+    news += events.start_events(work, label, state.attempts + 1, state.started / 1000)
+    news.append(events.end_event(work, move, failure, (now - state.started) / 1000, time.time()))
+    breaker, extras = retry_context.step.breaker, None
+    if breaker and state.role == RUN and failure.kind is Kind.TIMEOUT:
         extras = {"breaker": guards.breaker_news(breaker, failure)}
     return attempts.settlement(work, move, failure.kind if counts else "", extras=extras)
 
 
-def _crashes(unit: Unit) -> int:
-    return unit.crashes + sum(lost.was_alone for lost in unit.lost)
+def _crashes(state: StepState) -> int:
+    return state.crashes + sum(lost.was_alone for lost in state.lost)
 
 
-def _awaits_its_worker(spot: ladder.Spot, unit: Unit, crowd: Crowd) -> bool:
+def _awaits_its_worker(retry_context: ladder.RetryContext, state: StepState, crowd: Crowd) -> bool:
     """A write may still be under way there, and a last crash would fail a step whose worker may be well."""
-    is_last_crash = crowd.size == 1 and _crashes(unit) + 1 >= ladder.MAX_CRASHES
-    return is_last_crash or (spot.is_write(unit.role) and not spot.step.idempotent)
+    is_last_crash = crowd.size == 1 and _crashes(state) + 1 >= ladder.MAX_CRASHES
+    return is_last_crash or (retry_context.is_write(state.role) and not retry_context.step.idempotent)
 
 
-def _group_of(unit: Unit, loss: Loss, crowd: Crowd) -> str:
+def _group_of(state: StepState, loss: Loss, crowd: Crowd) -> str:
     """With whom the attempt runs again, apart from other work; "" if it is not suspected.
 
     Each crash halves a group, so the one at fault soon runs alone and can be charged.
     """
     if crowd.size == 1 or loss.cause is Cause.BLAMELESS:
-        return unit.suspect
-    if unit.serial in (loss.executing, loss.overdue):
-        return f"{crowd.half}.{unit.serial}"
+        return state.suspect
+    if state.attempt_number in (loss.executing, loss.overdue):
+        return f"{crowd.half}.{state.attempt_number}"
     if loss.cause is Cause.KILLED:
         return ""
     # One lost worker says nothing of the steps that it ran. A second one does.
-    return crowd.half if loss.cause is Cause.CRASH or unit.lost or unit.suspect else ""
+    return crowd.half if loss.cause is Cause.CRASH or state.lost or state.suspect else ""
 
 
 def _judge(
-    spot: ladder.Spot, unit: Unit, loss: Loss, crowd: Crowd, now: int, failure_id: str
+    retry_context: ladder.RetryContext, state: StepState, loss: Loss, crowd: Crowd, now: int, failure_id: str
 ) -> tuple[Move, Failure, bool]:
     """The move, the failure to record, and whether the attempt counts."""
-    if loss.cause is Cause.KILLED and unit.serial == loss.overdue and loss.executing in (0, unit.serial):
-        kind = Kind.UNCERTAIN if spot.is_write(unit.role) else Kind.TIMEOUT
+    if (
+        loss.cause is Cause.KILLED
+        and state.attempt_number == loss.overdue
+        and loss.executing in (0, state.attempt_number)
+    ):
+        kind = Kind.UNCERTAIN if retry_context.is_write(state.role) else Kind.TIMEOUT
         failure = Failure(kind, "StepKilled", "it resisted its timeout and was killed", id=failure_id)
-        return ladder.fail(spot, unit, failure), failure, True
+        return ladder.fail(retry_context, state, failure), failure, True
     if loss.cause in (Cause.KILLED, Cause.BLAMELESS):
-        failure = Failure(Kind.CRASH, "ProcessStopped", f"its process on {unit.worker} was stopped", id=failure_id)
-        return ladder.lose(spot, unit, failure, charged=False), failure, False
+        failure = Failure(Kind.CRASH, "ProcessStopped", f"its process on {state.worker} was stopped", id=failure_id)
+        return ladder.lose(retry_context, state, failure, charged=False), failure, False
     how = "died" if loss.cause is Cause.CRASH else "died or was cut off"
-    failure = Failure(Kind.CRASH, "ProcessDied", f"its process on {unit.worker} {how}", id=failure_id)
+    failure = Failure(Kind.CRASH, "ProcessDied", f"its process on {state.worker} {how}", id=failure_id)
     if loss.cause is Cause.SILENT:
-        unit.lost = (*unit.lost, LostAttempt(unit.worker, now, unit.role, crowd.size == 1))[-REMEMBERED_LOSSES:]
-        return ladder.lose(spot, unit, failure, charged=False, words="its worker went silent"), failure, False
+        state.lost = (*state.lost, LostAttempt(state.worker, now, state.role, crowd.size == 1))[-REMEMBERED_LOSSES:]
+        return ladder.lose(retry_context, state, failure, charged=False, words="its worker went silent"), failure, False
     if charged := crowd.size == 1:
-        unit.crashes, unit.lost = _crashes(unit), ()
-    return ladder.lose(spot, unit, failure, charged=charged), failure, charged
+        state.crashes, state.lost = _crashes(state), ()
+    return ladder.lose(retry_context, state, failure, charged=charged), failure, charged

@@ -13,7 +13,7 @@ from msgspec.structs import astuple
 from onward.ledger import releases, schedules, server
 from onward.ledger.config import Config, Layer, read_config
 from onward.ledger.releases import Release, Retention
-from onward.runtime.host import Host
+from onward.runtime.app_runtime import AppRuntime
 
 logger = logging.getLogger("onward")
 
@@ -23,30 +23,30 @@ LETTER_JOB, DRILL_JOB = "on_dead_letter", "scheduled_drill"  # Onward's own, whi
 class Announcer:
     """Keeps one worker's release known to the ledger, and acts when the live releases change."""
 
-    def __init__(self, host: Host, worker: str, release: Release) -> None:
-        self._host, self._worker, self._release = host, worker, release
+    def __init__(self, runtime: AppRuntime, worker: str, release: Release) -> None:
+        self._runtime, self._worker, self._release = runtime, worker, release
 
     def announce(self) -> None:
         """At the start, and whenever the ledger has forgotten this worker."""
-        for graph in self._host.catalog.graphs.values():
-            self._host.ledger.register(graph.plan)
-        releases.announce(self._host.ledger, self._worker, self._release)
+        for graph in self._runtime.catalog.graphs.values():
+            self._runtime.ledger.register(graph.plan)
+        releases.announce(self._runtime.ledger, self._worker, self._release)
 
     def follow(self) -> None:
         """Put in force what the live releases call for, unless another worker has."""
         while True:
-            changes, live = releases.read_live(self._host.ledger)
-            if not (changes and live) or _put_in_force(self._host, changes, live):
+            changes, live = releases.read_live(self._runtime.ledger)
+            if not (changes and live) or _put_in_force(self._runtime, changes, live):
                 return
 
 
-def announce_without_worker(host: Host, release: Release) -> None:
+def announce_without_worker(runtime: AppRuntime, release: Release) -> None:
     """Register the flows. The release decides only if no worker is live, and never about schedules."""
-    for graph in host.catalog.graphs.values():
-        host.ledger.register(graph.plan)
+    for graph in runtime.catalog.graphs.values():
+        runtime.ledger.register(graph.plan)
     while True:
-        changes, live = releases.read_live(host.ledger)
-        if live or _put_in_force(host, changes, [release], has_workers=False):
+        changes, live = releases.read_live(runtime.ledger)
+        if live or _put_in_force(runtime, changes, [release], has_workers=False):
             return
 
 
@@ -66,8 +66,8 @@ def combined(live: Sequence[Release]) -> Release:
     return Release(flows, list(specs.values()), retention, letter_job)
 
 
-def _put_in_force(host: Host, changes: bytes, live: Sequence[Release], has_workers: bool = True) -> bool:
-    ledger, wanted = host.ledger, combined(live)
+def _put_in_force(runtime: AppRuntime, changes: bytes, live: Sequence[Release], has_workers: bool = True) -> bool:
+    ledger, wanted = runtime.ledger, combined(live)
     config, before = read_config(ledger), releases.read_retention(ledger)
     history = _deploy_policy(config, live)
     # A deletion cannot be taken back, and the workers of the release that has gone may only be restarting.
@@ -75,7 +75,7 @@ def _put_in_force(host: Host, changes: bytes, live: Sequence[Release], has_worke
     has_gone = has_workers and not config.releases.issubset(one.first_seen for one in live)
     is_superseded = live[-1].first_seen > max(config.releases, default=0)
     spares = is_shorter and has_gone and not is_superseded
-    spare_until = server.server_time(ledger) + int(host.settings.grace * 1000) if spares else None
+    spare_until = server.server_time(ledger) + int(runtime.settings.grace * 1000) if spares else None
     config.releases = {one.first_seen for one in live}
     specs = wanted.schedules if has_workers else None
     removed = releases.put_in_force(ledger, changes, config, history, wanted, schedules=specs, spare_until=spare_until)

@@ -12,10 +12,10 @@ from onward.ledger.attempts import ClaimReply, FollowUps, ProcessProfile, Settle
 from onward.ledger.constants import CLAIM_SIZE
 from onward.ledger.ledger import patiently
 from onward.runtime import late_writes
+from onward.runtime.app_runtime import AppRuntime
 from onward.runtime.attempt import Attempt
+from onward.runtime.bound_handler import bind_handler
 from onward.runtime.decisions import decide
-from onward.runtime.host import Host
-from onward.runtime.routine import routine_for
 from onward.runtime.slots import Slot
 
 logger = logging.getLogger("onward")
@@ -40,8 +40,8 @@ class WorkerIdentity:
 class LedgerSession:
     """Calls are numbered, so that one can be sent again. Results are kept until Redis answers."""
 
-    def __init__(self, host: Host, identity: WorkerIdentity, slot: Slot) -> None:
-        self.host, self.identity, self.slot = host, identity, slot
+    def __init__(self, runtime: AppRuntime, identity: WorkerIdentity, slot: Slot) -> None:
+        self.runtime, self.identity, self.slot = runtime, identity, slot
         self.more_is_ready = False
         self._has_writes = False  # one may be under way, or its result not yet sent
         self._warned_at = 0.0
@@ -49,18 +49,18 @@ class LedgerSession:
         self.restart()
 
     def _describe_process(self) -> None:
-        who, lease = self.identity, int(self.host.settings.lease * 1000)
+        who, lease = self.identity, int(self.runtime.settings.lease * 1000)
         self._told_queues = told = self.slot.queues  # empty where there is no main process, as in the test kit
-        queues = dict.fromkeys(told.decode(errors="ignore").split() if told else self.host.all_queues(), True)
+        queues = dict.fromkeys(told.decode(errors="ignore").split() if told else self.runtime.all_queues(), True)
         profile = ProcessProfile(who.worker, queues, lease, who.capacity, who.batch, who.threads, who.suspects)
         self._profile = records.pack(profile)
 
     def restart(self) -> None:
         """Begin a new session. The main process gives back whatever the last one still owns."""
         slot = self.slot
-        slot.seq = slot.started = slot.begun = slot.revoked = 0
-        slot.hold += 1
-        self.id, self._sequence = slot.hold_id(self.identity.worker), 0
+        slot.sequence = slot.started = slot.begun = slot.revoked = 0
+        slot.session_count += 1
+        self.id, self._sequence = slot.current_session(self.identity.worker), 0
 
     def complete_and_claim(
         self,
@@ -72,19 +72,19 @@ class LedgerSession:
         bodies: Sequence[str] = (),
     ) -> list[Attempt] | None:
         """The attempts that were started. `None` if the session was lost, and with it every attempt under way."""
-        slot, host = self.slot, self.host
+        slot, runtime = self.slot, self.runtime
         self._sequence += 1
         if slot.queues != self._told_queues:
             self._describe_process()
         request = (settlements, 0 if slot.draining else room, side_by_side, in_turn, woken, bodies)
-        call = partial(attempts.complete_and_claim, host.ledger, self._profile, self.id, self._sequence, *request)
-        reply = patiently(partial(self._confirm_writes, call), self._complain)
+        call = partial(attempts.complete_and_claim, runtime.ledger, self._profile, self.id, self._sequence, *request)
+        reply = patiently(partial(self._confirm_writes, call), self._warn)
         if not (side_by_side or in_turn or len(settlements) == CLAIM_SIZE):
             self._has_writes = self._has_writes and self._starts_write(reply)
         follow_ups, started = reply.follow_ups, reply.started
         self.more_is_ready, slot.woken_at = False, 0
         if follow_ups and follow_ups.refused:
-            patiently(partial(late_writes.deliver, host, [settlements[i] for i in follow_ups.refused]), self._complain)
+            patiently(partial(late_writes.deliver, runtime, [settlements[i] for i in follow_ups.refused]), self._warn)
         if follow_ups and follow_ups.lost:
             self.restart()
             self._follow_up(follow_ups)
@@ -92,22 +92,22 @@ class LedgerSession:
                 self.more_is_ready = True
                 return None
             return self.complete_and_claim((), room, 0, 0, True, bodies)
-        slot.seq = self._sequence
+        slot.sequence = self._sequence
         if started:
-            slot.started, slot.started_at = started[-1].unit.serial, time.monotonic()
-        if reply.revision != host.policy.revision:
-            patiently(host.follow_policy, self._complain)
+            slot.started, slot.started_at = started[-1].state.attempt_number, time.monotonic()
+        if reply.revision != runtime.policy.revision:
+            patiently(runtime.follow_policy, self._warn)
             self._describe_process()
         if follow_ups:
             self._follow_up(follow_ups)
-        return patiently(lambda: [Attempt(host, work) for work in started], self._complain)
+        return patiently(lambda: [Attempt(runtime, work) for work in started], self._warn)
 
     def _confirm_writes(self, call: Callable[..., ClaimReply]) -> ClaimReply:
         """Replicas confirm every call from a write's claim to its result, so a failover loses no part of that."""
         reply = call(confirmed=self._has_writes)
         if not self._has_writes and self._starts_write(reply):
             self._has_writes = True
-            if self.host.ledger.replicas.exist():
+            if self.runtime.ledger.replicas.exist():
                 first, reply = reply, call(confirmed=True)
                 reply.follow_ups = reply.follow_ups or first.follow_ups  # a repeat does not give them all
         return reply
@@ -115,8 +115,8 @@ class LedgerSession:
     def _starts_write(self, reply: ClaimReply) -> bool:
         """An undo or a compensator counts, since the failure that it answers must not be forgotten."""
         for work in reply.started:
-            routine = routine_for(self.host, work)
-            if routine.step.effect or not routine.is_forward:
+            bound = bind_handler(self.runtime, work)
+            if bound.step.effect or not bound.is_forward:
                 return True
         return False
 
@@ -124,11 +124,11 @@ class LedgerSession:
         self.more_is_ready = follow_ups.more
         try:
             for run_id in follow_ups.decide:
-                decide(self.host, run_id)
+                decide(self.runtime, run_id)
         except OnwardError as error:
             logger.warning("%s; the sweep will finish this", error)
 
-    def _complain(self, error: UnavailableError) -> None:
+    def _warn(self, error: UnavailableError) -> None:
         if time.monotonic() - self._warned_at > 10:
             self._warned_at = time.monotonic()
             logger.warning("%s; trying again", error)

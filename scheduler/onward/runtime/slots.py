@@ -38,23 +38,23 @@ class Slot(ctypes.Structure):
         ("broken", _Int),  # a start hook failed
         ("retiring", _Int),  # it exits, to be replaced, once its attempts have ended
         ("signalled", _Int),  # it was itself sent SIGTERM or the like
-        ("hold", _Int),  # counts the holds that the child has had
-        ("seq", _Int),  # of the last exchange that was answered
+        ("session_count", _Int),
+        ("sequence", _Int),  # of the session's last call that was answered
         ("woken_at", _Time),  # when it got a message that it has not yet taken to the ledger
-        ("started", _Int),  # the last serial that the ledger started
+        ("started", _Int),  # the last attempt number that the ledger started
         ("started_at", _Time),
-        ("begun", _Int),  # the last serial that the child has begun to run
-        ("executing", _Int),  # the serial that has the main thread or the event loop now
+        ("begun", _Int),  # the last attempt number that the child has begun to run
+        ("executing", _Int),  # the attempt number that has the main thread or the event loop now
         ("executing_since", _Time),
         ("in_flight", _Int),  # attempts on the event loop that have begun
         ("timeout_at", _Time),
         ("kill_at", _Time),
-        ("kill_serial", _Int),
+        ("kill_number", _Int),
         ("results", SharedResults),
         # Written by the main process.
         ("number", _Int),
         ("family", _Int),  # of the marks on the processes that attempts start
-        ("revoked", _Int),  # serials up to this one must not be begun
+        ("revoked", _Int),  # attempt numbers up to this one must not be begun
         ("draining", _Int),
         ("listening", _Int),  # somebody receives Celery's events
         ("terminated", _Int),  # the next SIGTERM is meant for the ordinary Celery task that it runs
@@ -79,19 +79,19 @@ class Slot(ctypes.Structure):
         slot.file = file
         return slot
 
-    def hold_id(self, worker: str) -> str:
-        """The child's current hold."""
-        return f"{worker.partition('@')[0]}.{self.number}.{self.hold}"
+    def current_session(self, worker: str) -> str:
+        """The id of the child's session."""
+        return f"{worker.partition('@')[0]}.{self.number}.{self.session_count}"
 
     def retire(self) -> None:
         """Drain this process alone."""
         self.draining = self.retiring = 1
 
-    def add_stop(self, serial: int) -> None:
+    def add_stop(self, attempt_number: int) -> None:
         """Ask the child to stop an attempt. It looks when it gets `INTERRUPT`."""
-        self.stops[self.stop_count % STOP_RING] = serial
+        self.stops[self.stop_count % STOP_RING] = attempt_number
         self.stop_count += 1
 
     def stops_since(self, count: int, end: int) -> list[int]:
-        """The serials that were added between two values of `stop_count`."""
+        """The attempt numbers that were added between two values of `stop_count`."""
         return [self.stops[position % STOP_RING] for position in range(max(count, end - STOP_RING), end)]

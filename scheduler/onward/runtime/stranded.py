@@ -7,7 +7,7 @@ from onward.coordinator import ladder
 from onward.ledger import attempts, queues, records, server
 from onward.ledger.constants import CLAIM_SIZE
 from onward.runtime import recovery
-from onward.runtime.host import Host
+from onward.runtime.app_runtime import AppRuntime
 
 logger = logging.getLogger("onward")
 
@@ -18,8 +18,8 @@ CLAIMS_A_LOOK = 50
 class StrandedQueues:
     """Only time that this worker has watched counts, so a backlog from before every worker was down is safe."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, runtime: AppRuntime) -> None:
+        self._runtime = runtime
         self._unserved_since: dict[str, int] = {}
         self._warned: set[str] = set()
 
@@ -27,9 +27,9 @@ class StrandedQueues:
         """`waiting` are the queues that have ready work, and that this worker does not serve."""
         if not waiting and not self._unserved_since:
             return
-        ledger = self._host.ledger
+        ledger = self._runtime.ledger
         unserved = waiting - {queue for worker in server.live_workers(ledger) for queue in worker.queues}
-        now, patience = server.server_time(ledger), self._host.settings.stranded_after * 1000
+        now, patience = server.server_time(ledger), self._runtime.settings.stranded_after * 1000
         self._unserved_since = {queue: self._unserved_since.get(queue, now) for queue in unserved}
         self._warned &= unserved
         for queue, since in self._unserved_since.items():
@@ -40,17 +40,20 @@ class StrandedQueues:
                 self._give_up(queue, int(now - patience))
 
     def _give_up(self, queue: str, before: int) -> None:
-        host, reason = self._host, f"no worker serves the queue {queue}"
+        runtime, reason = self._runtime, f"no worker serves the queue {queue}"
         # Under a lease of its own, which nobody renews: the main process knows only its children's sessions.
-        owner, lease = f"{os.urandom(4).hex()}@stranded", int(host.settings.lease * 1000)
+        owner, lease = f"{os.urandom(4).hex()}@stranded", int(runtime.settings.lease * 1000)
         taker = attempts.ProcessProfile(owner, {queue: True}, lease, CLAIM_SIZE, 1, threads=True, before=before)
         profile = records.pack(taker)
         for sequence in range(1, CLAIMS_A_LOOK):
-            works = attempts.complete_and_claim(host.ledger, profile, owner, sequence, (), CLAIM_SIZE).started
+            works = attempts.complete_and_claim(runtime.ledger, profile, owner, sequence, (), CLAIM_SIZE).started
             if not works:
                 break
-            spots = (recovery.spot_of(host, work, work.unit.started) for work in works)
-            moves = (ladder.strand(spot, work.unit, reason) for spot, work in zip(spots, works, strict=True))
-            recovery.commit(host, list(map(attempts.settlement, works, moves)))
-        attempts.close_session(host.ledger, owner, owner)
-        queues.drop_messages(host.ledger, queue)
+            spots = (recovery.retry_context_of(runtime, work, work.state.started) for work in works)
+            moves = (
+                ladder.strand(retry_context, work.state, reason)
+                for retry_context, work in zip(spots, works, strict=True)
+            )
+            recovery.commit(runtime, list(map(attempts.settlement, works, moves)))
+        attempts.close_session(runtime.ledger, owner, owner)
+        queues.drop_messages(runtime.ledger, queue)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Any, cast
 
-from onward.admin.inner import host_of, sender_of, waiting_of
+from onward.admin.inner import runtime_of, sender_of, waiting_of
 from onward.app import App
 from onward.client.operating import stored_input
 from onward.client.report import AttemptRecord, Report, StepReport, plan_of, snapshot_of
@@ -55,7 +55,7 @@ def check(
     signal or a write's value that is not given is made up from its type.
     """
     app.load()
-    graphs = host_of(app).catalog.graphs
+    graphs = runtime_of(app).catalog.graphs
     name = flow if isinstance(flow, str) else flow.graph.name
     if name not in graphs:
         raise NotFoundError(f"app {app.name!r} has no flow or job {name!r}{nearest(name, graphs)}")
@@ -63,7 +63,7 @@ def check(
     data = (
         sample(graph.input_codec, "give an input")
         if input is NOTHING
-        else stored_input(host_of(app), graph.plan, input)
+        else stored_input(runtime_of(app), graph.plan, input)
     )
     stand_ins = StandIns(app, graph, given or {}, writes=writes)
 
@@ -124,9 +124,9 @@ def _run_to_the_end(app: App, graph: Graph, data: bytes, stand_ins: StandIns, fa
         for step in snapshot_of(report).plan.steps:
             if step.is_signal and (run_id, step.name) not in signalled:
                 signalled.add((run_id, step.name))
-                node = host_of(app).catalog.graphs[report.flow].nodes[step.name]
+                node = runtime_of(app).catalog.graphs[report.flow].nodes[step.name]
                 app.run(run_id).signal(step.name, stand_ins.value_of(node), by="a check")
-            for child in runs.read_children(host_of(app).ledger, run_id, step.name) if step.child_flows else ():
+            for child in runs.read_children(runtime_of(app).ledger, run_id, step.name) if step.child_flows else ():
                 deliver_signals(child)
         return report
 

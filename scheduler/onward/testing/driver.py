@@ -17,14 +17,14 @@ from onward.flows.context import running
 from onward.flows.names import MAX_SECONDS, Duration, seconds
 from onward.ledger import attempts, runs, virtual, workers
 from onward.ledger.workers import WorkerInfo
+from onward.runtime.app_runtime import AppRuntime
 from onward.runtime.attempt import Attempt
 from onward.runtime.decisions import decide
 from onward.runtime.engine import Engine
 from onward.runtime.heartbeat import DECISIONS_AT_ONCE
-from onward.runtime.host import Host
 from onward.runtime.session import LedgerSession, WorkerIdentity
 from onward.runtime.slots import Slot
-from onward.testing.stage import Stage
+from onward.testing.intercepting import Interceptor
 
 T = TypeVar("T")
 
@@ -34,30 +34,30 @@ WORKER = "kit@test"
 class Driver(Waiting):
     """Takes the place of the app's waiting, and does the work instead of waiting for it."""
 
-    def __init__(self, host: Host, stage: Stage) -> None:
-        super().__init__(host)
-        self._stage = stage
+    def __init__(self, runtime: AppRuntime, interceptor: Interceptor) -> None:
+        super().__init__(runtime)
+        self._interceptor = interceptor
         self.now = time.time_ns() // 1_000_000
         self._never = self.now + MAX_SECONDS * 1000  # when retention would end
         self._last_beat = self.now
         self._engines: list[tuple[Engine, threading.Lock]] = []
-        virtual.set_time(host.ledger, self.now)
+        virtual.set_time(runtime.ledger, self.now)
 
     def start(self, *, hooks: bool) -> None:
         """Join the app as a worker of all its queues."""
-        host = self._host
-        info = WorkerInfo(WORKER, host.all_queues(), 1, "prefork", os.getpid())
+        runtime = self._runtime
+        info = WorkerInfo(WORKER, runtime.all_queues(), 1, "prefork", os.getpid())
         self._renewal = workers.Renewal(info, lease=MAX_SECONDS * 1000, grace=0)  # a lease that no clock outruns
-        workers.heartbeat(host.ledger, since=0, room=0, renewal=self._renewal)
+        workers.heartbeat(runtime.ledger, since=0, room=0, renewal=self._renewal)
         self._add_engine()
         if hooks:
-            _outside_loop(partial(self._engines[0][0].run_hooks, host.catalog.on_start))
+            _outside_loop(partial(self._engines[0][0].run_hooks, runtime.catalog.on_start))
 
     def stop(self, *, hooks: bool) -> None:
         """Call the stop hooks, and close the event loops."""
         try:
             if hooks:
-                _outside_loop(partial(self._engines[0][0].run_hooks, reversed(self._host.catalog.on_stop)))
+                _outside_loop(partial(self._engines[0][0].run_hooks, reversed(self._runtime.catalog.on_stop)))
         finally:
             for engine, _ in self._engines:
                 engine.loop.close()
@@ -67,14 +67,14 @@ class Driver(Waiting):
         limit = math.inf if timeout is None else seconds(timeout, "timeout", zero=True)
 
         def has_ended() -> bool:
-            head = runs.read_run(self._host.ledger, run_id).head
+            head = runs.read_run(self._runtime.ledger, run_id).head
             return head.settled if settled else head.ended
 
         ended = self.work(limit, has_ended)
-        snapshot = runs.read_run(self._host.ledger, run_id)
+        snapshot = runs.read_run(self._runtime.ledger, run_id)
         if ended:
             return snapshot
-        reasons = [f"{name} {unit.reason}" for name, unit in snapshot.state.units.items() if unit.reason]
+        reasons = [f"{name} {state.reason}" for name, state in snapshot.run_state.states.items() if state.reason]
         when = "and nothing is due that could end it" if timeout is None else f"after {limit:g} s of virtual time"
         raise TimeoutError(": ".join([f"run {run_id} is still {snapshot.head.status} {when}", *reasons[:1]]))
 
@@ -99,43 +99,43 @@ class Driver(Waiting):
 
     def _free_engine(self) -> tuple[Engine, threading.Lock]:
         """The first engine; for a handler that waits for a run, the one after its own."""
-        attempt, own_holds = running.get(), [engine.session.id for engine, _ in self._engines]
-        if not isinstance(attempt, Attempt) or (hold := attempt.work.unit.hold) not in own_holds:
+        attempt, own_sessions = running.get(), [engine.session.id for engine, _ in self._engines]
+        if not isinstance(attempt, Attempt) or (session_id := attempt.work.state.session_id) not in own_sessions:
             return self._engines[0]
-        if hold == own_holds[-1]:
+        if session_id == own_sessions[-1]:
             self._add_engine()
-        return self._engines[own_holds.index(hold) + 1]
+        return self._engines[own_sessions.index(session_id) + 1]
 
     def _add_engine(self) -> None:
         slot, identity = Slot(number=len(self._engines) + 1), WorkerIdentity(WORKER, None, threads=False, batch=1)
-        self._engines.append((Engine(LedgerSession(self._host, identity, slot)), threading.Lock()))
+        self._engines.append((Engine(LedgerSession(self._runtime, identity, slot)), threading.Lock()))
 
     def _take_turn(self, engine: Engine, until: int | None) -> bool:
         """Do one thing: a message, else what is due, else a skip to what is due next. False if there is none."""
-        host, stage = self._host, self._stage
+        runtime, interceptor = self._runtime, self._interceptor
         # The sweep comes first, so that a deadline beats work that was ready at the same moment.
-        news = workers.heartbeat(host.ledger, since=self._last_beat, room=DECISIONS_AT_ONCE, renewal=self._renewal)
+        news = workers.heartbeat(runtime.ledger, since=self._last_beat, room=DECISIONS_AT_ONCE, renewal=self._renewal)
         if news.errors:
             raise OnwardError(f"the sweep failed on {news.errors[0]}")
-        sessions = [session for session, _ in news.sessions] if news.has_stops and stage.next_due else []
-        stops = {(one, number) for one in sessions for number in attempts.find_unwanted(host.ledger, one, 0)}
+        sessions = [session for session, _ in news.sessions] if news.has_stops and interceptor.next_due else []
+        stops = {(one, number) for one in sessions for number in attempts.find_unwanted(runtime.ledger, one, 0)}
         self._last_beat = news.now
-        host.follow_policy(news.revision.encode())
+        runtime.follow_policy(news.revision.encode())
         for run_id in news.decide:
-            decide(host, run_id)
-        if news.decide or stage.release(self.now, stops):
+            decide(runtime, run_id)
+        if news.decide or interceptor.release(self.now, stops):
             return True
-        if (message := virtual.pop_message(host.ledger, host.all_queues())) is not None:
+        if (message := virtual.pop_message(runtime.ledger, runtime.all_queues())) is not None:
             engine.work(message)
-            if interrupt := stage.interrupt:
-                stage.interrupt = None
+            if interrupt := interceptor.interrupt:
+                interceptor.interrupt = None
                 raise interrupt
             return True
-        due = min(moment for moment in (news.next, stage.next_due, self._never) if moment is not None)
+        due = min(moment for moment in (news.next, interceptor.next_due, self._never) if moment is not None)
         last = self._never - 1 if until is None else until
         if due <= last or until is not None:
             self.now = max(self.now, min(due, last))
-            virtual.set_time(host.ledger, self.now)
+            virtual.set_time(runtime.ledger, self.now)
         return due <= last
 
 

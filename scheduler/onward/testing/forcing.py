@@ -73,12 +73,12 @@ class Script:
         """Note an attempt, and give what is forced on it."""
         place = (attempt.run_id, attempt.flow, attempt.step, attempt.role, attempt.key)
         call = Call(*place, attempt.arguments, attempt.idempotency_key, forced=False)
-        unit = (attempt.work.ref, attempt.role)
-        fitting = [wish for wish in self.wishes if wish.handlers.include(call)]
-        counted = [wish for wish in fitting if wish.times and wish.used[unit] < wish.times]
-        chosen = next(iter(counted or [wish for wish in reversed(fitting) if not wish.times]), None)
+        state = (attempt.work.ref, attempt.role)
+        fitting = [request for request in self.wishes if request.handlers.include(call)]
+        counted = [request for request in fitting if request.times and request.used[state] < request.times]
+        chosen = next(iter(counted or [request for request in reversed(fitting) if not request.times]), None)
         if chosen:
-            chosen.used[unit] += 1
+            chosen.used[state] += 1
         self.calls.append(replace(call, forced=chosen is not None))
         return chosen
 

@@ -12,13 +12,13 @@ from pathlib import Path
 
 from pydantic import SecretStr
 
-from onward.admin.inner import host_of, parts_of
+from onward.admin.inner import parts_of, runtime_of
 from onward.app import App
 from onward.flows.names import MAX_SECONDS
 from onward.ledger.address import parse_url
 from onward.ledger.ledger import Ledger
 from onward.private_redis import PrivateRedis
-from onward.runtime.host import Host
+from onward.runtime.app_runtime import AppRuntime
 from onward.settings import read_settings
 
 _numbers = itertools.count(1)
@@ -50,7 +50,7 @@ def _server_url(pid: int) -> str:
 def isolated(app: App, policy_file: Path | None) -> Iterator[None]:
     """Give the app an empty ledger on virtual time, and afterwards all that it had before."""
     url = _server_url(os.getpid())
-    private = Host(host_of(app).catalog, url)
+    private = AppRuntime(runtime_of(app).catalog, url)
     changed = {"redis_url": SecretStr(url), **dict.fromkeys(("keep_completed", "keep_other", "keep_keys"), MAX_SECONDS)}
     private.settings = read_settings().model_copy(
         update=changed | ({"policy_file": policy_file} if policy_file else {})
@@ -58,7 +58,7 @@ def isolated(app: App, policy_file: Path | None) -> Iterator[None]:
     # A name of its own, since the scripts remember things by name that no flush would clear.
     private.ledger = Ledger(f"{app.name}-{next(_numbers)}", parse_url(url), virtual_time=True)
     before = [(part, dict(vars(part))) for part in parts_of(app)]
-    _become(host_of(app), vars(private))
+    _become(runtime_of(app), vars(private))
     try:
         yield
     finally:

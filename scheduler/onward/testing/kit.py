@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
-from onward.admin.inner import host_of, set_waiting
+from onward.admin.inner import runtime_of, set_waiting
 from onward.app import App
 from onward.client.report import moment
 from onward.errors import (
@@ -25,8 +25,8 @@ from onward.flows.names import Duration, nearest, seconds, whole
 from onward.statuses import Kind
 from onward.testing.driver import Driver
 from onward.testing.forcing import Call, Forced, Handlers, Script, find_handlers
+from onward.testing.intercepting import Interceptor
 from onward.testing.isolation import isolated
-from onward.testing.stage import Stage
 
 _ERRORS: dict[str, type[StepError]] = {
     error.kind: error for error in (TransientError, ResourceError, FinalError, GapError, UncertainError)
@@ -67,13 +67,13 @@ class Kit:
         self._entered: Driver | None = None
 
     def __enter__(self) -> Self:
-        app, stage = self.app, Stage(self._script)
+        app, interceptor = self.app, Interceptor(self._script)
         app.load()
         with ExitStack() as exits:
             exits.enter_context(isolated(app, self._policy_file))
-            driver = Driver(host_of(app), stage)
+            driver = Driver(runtime_of(app), interceptor)
             set_waiting(app, driver)
-            host_of(app).intercept = stage.intercept
+            runtime_of(app).intercept = interceptor.intercept
             app.announce()
             with ExitStack() as failed_start:
                 failed_start.callback(driver.stop, hooks=False)
@@ -138,7 +138,9 @@ class Kit:
     def restore(self, step: object = None) -> None:
         """Stop forcing one step's handlers, or any."""
         node = None if step is None else self._find(step).node
-        self._script.wishes[:] = [wish for wish in self._script.wishes if node not in (None, wish.handlers.node)]
+        self._script.wishes[:] = [
+            request for request in self._script.wishes if node not in (None, request.handlers.node)
+        ]
 
     def calls(self, step: object = None, *, role: str | None = None, item: str | int | None = None) -> list[Call]:
         """The attempts so far, in order, forced ones included: of one handler, or of all."""
@@ -147,7 +149,7 @@ class Kit:
 
     def _find(self, step: object, role: str | None = None, item: str | int | None = None) -> Handlers:
         self.app.load()
-        return find_handlers(host_of(self.app).catalog, step, role, item)
+        return find_handlers(runtime_of(self.app).catalog, step, role, item)
 
     def _force(self, step: object, which: Which, **ending: Any) -> None:
         for option in which.keys() - Which.__annotations__.keys():

@@ -82,8 +82,8 @@ class _Sampler:
 def _number(schema: dict[str, Any], wanted: float) -> float:
     low = schema.get("minimum", schema.get("exclusiveMinimum", -math.inf))
     high = schema.get("maximum", schema.get("exclusiveMaximum", math.inf))
-    unit = schema.get("multipleOf", 1)
-    for candidate in (wanted * unit, low, low + unit, high, high - unit):
+    state = schema.get("multipleOf", 1)
+    for candidate in (wanted * state, low, low + state, high, high - state):
         is_excluded = candidate in (schema.get("exclusiveMinimum"), schema.get("exclusiveMaximum"))
         if math.isfinite(candidate) and low <= candidate <= high and not is_excluded:
             return float(candidate) if schema["type"] == "number" else int(candidate)

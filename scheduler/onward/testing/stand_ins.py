@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.app import App
 from onward.client.report import Report
 from onward.errors import NOTHING, InputError, NotFoundError
@@ -22,7 +22,9 @@ class StandIns:
 
     def __init__(self, app: App, graph: Graph, given: Mapping[str, object], *, writes: bool) -> None:
         self._writes = writes
-        self._nodes = {node.label: node for one in host_of(app).catalog.graphs.values() for node in one.nodes.values()}
+        self._nodes = {
+            node.label: node for one in runtime_of(app).catalog.graphs.values() for node in one.nodes.values()
+        }
         self._given: dict[Node, bytes] = {}
         self._lacking: dict[tuple[str, str], InputError] = {}
         self.used: dict[str, None] = {}

@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 from onward.admin import bulk
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.client.dead_letters import LetterFilter
-from onward.client.operating import ReplayWish
+from onward.client.operating import ReplayRequest
 from onward.client.report import moment
 from onward.errors import InputError, NotFoundError
 from onward.ledger import server
@@ -77,7 +77,7 @@ class Confirm(LetterPage):
             groups, total, sample, fields = [], 1, [letter_id], {"id": letter_id}
         else:
             # What is confirmed is what was shown: letters that come meanwhile are left alone.
-            now = moment(server.server_time(host_of(self.app).ledger))
+            now = moment(server.server_time(runtime_of(self.app).ledger))
             wanted["until"] = until = min(wanted["until"] or now, now)
             letter, groups = None, letters.groups(**wanted)
             total = sum(group.count for group in groups)
@@ -100,7 +100,7 @@ class Confirm(LetterPage):
             if self.wanted["until"] is None:
                 raise InputError("say which letters: an id, or a filter with an until")
             rate, ids = self._rate(), await self.aside(letters.ids, **self.wanted)
-            replay = partial(bulk.replay_letters, self.app, ids, ReplayWish(by=by), rate=rate)
+            replay = partial(bulk.replay_letters, self.app, ids, ReplayRequest(by=by), rate=rate)
             discard = partial(bulk.discard_letters, self.app, ids, by=by, rate=rate)
             task = replay if action == "replay" else discard
             batch = self.application.batches.start(action, len(ids), lambda note: task(on_progress=note))

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.client import operating
-from onward.client.operating import ReplayWish
-from onward.client.report import Report, plan_of, snapshot_of, unit_of
+from onward.client.operating import ReplayRequest
+from onward.client.report import Report, plan_of, snapshot_of, state_of
 from onward.conflicts import CONFLICT_PREFIX
 from onward.errors import NOTHING, InputError, ReplayError
 from onward.flows.plan import RECONCILE
@@ -66,19 +66,19 @@ class Replay(Page):
         report = self.app.run(run_id).report()
         questions, steps, problem = self._questions(report), [], None
         try:
-            wish = self._wish(questions)
+            request = self._wish(questions)
             unanswered = {question.name: NOTHING for question in questions if not question.optional}
-            steps = self._apply(run_id, replace(wish, resolve={**unanswered, **wish.resolve}, dry_run=True))
+            steps = self._apply(run_id, replace(request, resolve={**unanswered, **request.resolve}, dry_run=True))
         except (InputError, ReplayError) as error:
             problem = str(error)
         schemas = snapshot_of(report).plan.schemas
         return {"report": report, "schemas": schemas, "questions": questions, "steps": steps, "problem": problem}
 
-    def _apply(self, run_id: str, wish: ReplayWish) -> list[str]:
-        host_of(self.app).follow_policy()
-        return operating.replay(host_of(self.app), run_id, wish)
+    def _apply(self, run_id: str, request: ReplayRequest) -> list[str]:
+        runtime_of(self.app).follow_policy()
+        return operating.replay(runtime_of(self.app), run_id, request)
 
-    def _wish(self, questions: list[Question]) -> ReplayWish:
+    def _wish(self, questions: list[Question]) -> ReplayRequest:
         resolve: dict[str, object] = {}
         for name in (question.name for question in questions):
             if (answer := self.text(f"happened:{name}")) == "no":
@@ -86,18 +86,18 @@ class Replay(Page):
             elif answer == "yes":
                 resolve[name] = self.json(f"value:{name}", f"the value of {name}")
         corrected = self.json("input", "the corrected input") if (self.text("input") or "").strip() else NOTHING
-        return ReplayWish(self.text("from_step"), corrected, resolve, self.operator)
+        return ReplayRequest(self.text("from_step"), corrected, resolve, self.operator)
 
     def _questions(self, report: Report[Any]) -> list[Question]:
         questions = []
         for step in report.steps.values():
-            if not unit_of(step).unsure:
+            if not state_of(step).write_uncertain:
                 continue
             names = [step.name]
             if plan_of(step).is_map:
                 page = self.app.runs.items(report, step.name, failed=True, limit=MAX_QUESTIONS)
                 items = [f"{step.name}[{item.index}]" for item in page.items if item.uncertain]
-                names = items if len(items) == step.counts.unsure else names
+                names = items if len(items) == step.counts.write_uncertain else names
             optional = RECONCILE in plan_of(step).handlers or plan_of(step).idempotent
             questions += [Question(name, plan_of(step).type, optional) for name in names]
         return questions

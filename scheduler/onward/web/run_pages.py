@@ -6,14 +6,14 @@ from typing import Any
 
 from tornado.web import HTTPError, authenticated
 
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.agents import rounds_of
 from onward.client.describing import scrubbed
 from onward.client.report import snapshot_of
 from onward.errors import NotFoundError
 from onward.ledger.records import to_json
 from onward.ledger.submission import RUN_ID_PATTERN
-from onward.runtime.situation import run_of_attempt
+from onward.runtime.attempt_context import run_of_attempt
 from onward.web import graph
 from onward.web.flower_parts import ApiHandler, TaskHandler
 from onward.web.page import Page
@@ -79,7 +79,7 @@ class RunPage(Page):
         }
 
     def _rounds(self, report: Any, step: str) -> Any:
-        return scrubbed(rounds_of(report, step), host_of(self.app).ledger.address)
+        return scrubbed(rounds_of(report, step), runtime_of(self.app).ledger.address)
 
 
 class ItemList(Page):

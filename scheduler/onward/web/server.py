@@ -14,7 +14,7 @@ from tornado.httputil import HTTPServerRequest
 from tornado.ioloop import IOLoop
 from tornado.web import StaticFileHandler
 
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.app import App
 from onward.client.describing import scrubbed
 from onward.errors import ConfigError
@@ -50,7 +50,7 @@ class Site(MaskedFlower):
     """Flower for one app. The ledger is read on threads of its own, so a slow Redis holds up no other page."""
 
     def __init__(self, app: App, options: Any, io_loop: IOLoop) -> None:
-        super().__init__(app.celery, options, io_loop, partial(scrubbed, address=host_of(app).ledger.address))
+        super().__init__(app.celery, options, io_loop, partial(scrubbed, address=runtime_of(app).ledger.address))
         self.onward = app
         self.root = f"/{options.url_prefix}" if options.url_prefix else ""
         self.readers = ThreadPoolExecutor(READERS, "onward-page")
@@ -71,7 +71,7 @@ def serve(app: App, argv: Sequence[str] = ()) -> int:
     """
     options = read_options(argv)
     safety.settle_address(options)
-    server.server_time(host_of(app).ledger)
+    server.server_time(runtime_of(app).ledger)
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
     site = Site(app, options, IOLoop.current())

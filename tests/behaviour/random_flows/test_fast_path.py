@@ -6,7 +6,7 @@ from collections import Counter
 from msgspec.structs import asdict
 
 from onward import App
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.coordinator.advancing import advance
 from onward.coordinator.decision import Decision
 from onward.ledger import attempts, runs
@@ -22,7 +22,7 @@ flows = {shape.name: build(app, shape) for shape in shapes}
 
 def facts(state):
     """All but the countdown, which either side may write before the other needs to."""
-    units = {name: asdict(unit) | {"waiting": None, "doubt": None} for name, unit in state.units.items()}
+    units = {name: asdict(unit) | {"waiting": None, "needs_admission": None} for name, unit in state.states.items()}
     head = state.head
     return {"head": (head.status, head.ended, head.settled, head.open), **units}
 
@@ -39,8 +39,8 @@ def test_advance_changes_nothing_after_the_scripts(monkeypatch, tmp_path):
         due = ledger.ask("ZSCORE", "due", f"decide|{run.id}")
         is_handed_over = (reply.follow_ups and reply.follow_ups.decide) or (due and float(due) <= snapshot.now)
         if not is_handed_over:
-            before = facts(snapshot.state)
-            decision = Decision(host_of(app).policy.applied_to(snapshot.plan), snapshot.state, snapshot.value)
+            before = facts(snapshot.run_state)
+            decision = Decision(runtime_of(app).policy.applied_to(snapshot.plan), snapshot.run_state, snapshot.value)
             advance(decision)
             compared[snapshot.head.status] += 1
             if (after := facts(decision.run)) != before or decision.new_letters:

@@ -10,7 +10,7 @@ from collections import Counter
 from functools import partial
 
 from onward import NOTHING, App
-from onward.client.report import unit_of
+from onward.client.report import state_of
 from tests.behaviour.random_flows.building import build
 from tests.behaviour.random_flows.model import ANSWERED, forecast, moved_past, status_by_table
 from tests.behaviour.random_flows.shapes import APPROVAL, ITEMS, approved_shape, random_script, random_shape, value_of
@@ -81,7 +81,7 @@ def check_forecast(shape, script, run, report):
 
 def check_left_behind(shape, run, report):
     """No write needs a step that the result went without, and has been made."""
-    late = {step.name for step in shape.steps if not step.over} & {*unit_of(report.steps[shape.steps[-1].name]).late}
+    late = {step.name for step in shape.steps if not step.over} & {*state_of(report.steps[shape.steps[-1].name]).late}
     written = {entry["step"] for entry in entries(run, "applied")}
     for step in (step for step in shape.steps[:-1] if step.name in written):
         assert not any(edge.mode == "needs" and edge.sources[0] in late for edge in step.edges), step.name
@@ -97,7 +97,7 @@ def writes_moved_past(shape, run, report):
     for step in (step for step in shape.steps if step.over and not units_of(report, step)):
         statuses |= {(step.name, int(key)): report.steps[step.name].status for key in ITEMS}
     # What blocks a failed run is no gap that the run has gone on with.
-    aborted = {step.name for step in report.steps.values() if unit_of(step).aborted}
+    aborted = {step.name for step in report.steps.values() if state_of(step).aborted}
     return {(name, key) for name, key in moved_past(shape, statuses, on_gaps) if name not in aborted}
 
 

@@ -77,8 +77,8 @@ end
 -- Once its worker's lease covers it again, the usual recovery decides whether it is still running.
 mend[Phase.RUNNING] = function(unit)
   local state = unit.state
-  local added = call('HSETNX', sessions.key(state.hold), writes.text(state.serial), unit.ref)
-    + call('SADD', sessions.of_worker_key(state.worker), state.hold)
+  local added = call('HSETNX', sessions.key(state.session_id), writes.text(state.attempt_number), unit.ref)
+    + call('SADD', sessions.of_worker_key(state.worker), state.session_id)
     + call('ZADD', context.prefix .. Key.LEASES, 'NX', context.now, state.worker)
   return added > 0
 end

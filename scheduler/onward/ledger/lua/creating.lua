@@ -17,7 +17,7 @@ function creating.create_run(id, plan, digest, input, options)
     plan = digest, status = RunStatus.PENDING, created = now, open = plan.size, bytes = #input,
     key = options.key, priority = options.priority, trace = options.trace,
     parent = options.parent, depth = options.depth, deadline = options.deadline,
-    watched = plan.signals, irregular = plan.signals,
+    decide_every_step = plan.signals, needs_gate = plan.signals,
   }
   local run = runs.track(id, context.prefix .. Key.RUN .. id, head, plan)
   run.was_status, run.changed, run.fields[Field.INPUT] = nil, true, input

@@ -108,7 +108,8 @@ function drain.run(key)
   local run, memos = {key = string.match(key, '^(.+):memos$')}, call('HRANDFIELD', key, MEMOS_A_CALL, 'WITHVALUES')
   for i = 1, #memos, 2 do
     local ref = memos[i]
-    journals.write({run = run, ref = ref, state = {hold = '', serial = 0}}, {after = 0, changes = {memos[i + 1]}})
+    local owner = {run = run, ref = ref, state = {session_id = '', attempt_number = 0}}
+    journals.write(owner, {after = 0, changes = {memos[i + 1]}})
     writes.hash(key)[ref] = false
     local unit = units.find(ref)
     local state = unit and unit.state
@@ -164,7 +165,7 @@ local function await_end(follower)
   local state = follower.state
   if state.listed or rules.is_closed(state) then return end
   units.edit(follower).waiting = (state.waiting or 0) + 1
-  state.status, state.phase, state.hold, state.serial, state.due = nil, nil, nil, nil, nil
+  state.status, state.phase, state.session_id, state.attempt_number, state.due = nil, nil, nil, nil, nil
   units.save(follower)
 end
 

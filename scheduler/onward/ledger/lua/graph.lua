@@ -23,17 +23,17 @@ end
 
 -- One more of the step's inputs has ended. Gives true if that made it ready.
 function graph.count_down(run, step, needs_admission)
-  if step.follows_one and not run.head.irregular and not run.states[step.name] then
+  if step.follows_one and not run.head.needs_gate and not run.states[step.name] then
     -- Nothing else can have written its record, so it need not be read.
-    run.states[step.name] = {status = nil, phase = nil, worker = nil, started = nil, hold = nil, serial = nil}
+    run.states[step.name] = runs.new_state()
   end
   local unit = units.of_step(run, step)
   local state = unit.state
   if state.status or state.phase or state.waiting == 0 then return false end
   local waiting = (state.waiting or step.inputs) - 1
-  if needs_admission then state.doubt = true end
+  if needs_admission then state.needs_admission = true end
   units.save(unit)
-  if waiting > 0 or state.doubt or (step.writes and (run.head.has_questions or run.head.provisional)) then
+  if waiting > 0 or state.needs_admission or (step.writes and (run.head.has_questions or run.head.provisional)) then
     state.waiting = waiting
     if waiting == 0 then runs.need_decision(run) end
     return false
@@ -51,7 +51,7 @@ end
 function graph.close_step(unit)
   local run, step, state = unit.run, unit.step, unit.state
   local head, answered, goes_on = run.head, rules.ANSWERED[state.status], false
-  if state.status ~= Status.SUCCESS or state.gap then head.irregular = true end
+  if state.status ~= Status.SUCCESS or state.gap then head.needs_gate = true end
   for i = 1, #step.next do
     local edge = step.next[i]
     if not (edge.streams and state.listed and not head.barrier) then
@@ -61,14 +61,15 @@ function graph.close_step(unit)
   end
   head.open = head.open - 1
   -- A run that has just got a step to run does not wait for a person.
-  local watched = head.watched and not (goes_on and answered and not head.has_questions and not head.cancelled)
-  if head.open == 0 and not head.irregular then
+  local is_decided = head.decide_every_step
+    and not (goes_on and answered and not head.has_questions and not head.cancelled)
+  if head.open == 0 and not head.needs_gate then
     head.status, head.ended, head.settled, head.open = RunStatus.COMPLETED, true, true, nil
-  elseif head.open == 0 or (watched and run.plan.size <= Const.LARGE_FLOW) then
+  elseif head.open == 0 or (is_decided and run.plan.size <= Const.LARGE_FLOW) then
     runs.need_decision(run)
   elseif not answered and graph.fails_fast(run) then
     runs.need_decision(run)
-  elseif watched then
+  elseif is_decided then
     runs.decide_by(run, context.now + math.ceil(run.plan.size / 10))  -- a decision reads every step, so ends share one
   end
 end

@@ -7,7 +7,8 @@ local journals = {}
 -- Applies `changes` for the attempt that owns the unit. Each is an entry, or false to empty the journal. They come
 -- `after` so many earlier ones of that attempt, which is how those that were sent before are known.
 function journals.write(unit, request)
-  local key, ref, attempt = unit.run.key .. RunKey.JOURNALS, unit.ref, unit.state.hold .. ' ' .. unit.state.serial
+  local key, ref = unit.run.key .. RunKey.JOURNALS, unit.ref
+  local attempt = unit.state.session_id .. ' ' .. unit.state.attempt_number
   local fields, packed = writes.hash(key), writes.read(key, ref)
   local stored = packed and cmsgpack.unpack(packed) or {length = 0}
   local length, applied = stored.length, stored.attempt == attempt and stored.applied or 0

@@ -3,7 +3,7 @@ local context = require('context')
 local runs = require('runs')
 
 local rules = {}
-local UNFINISHED, MUST_FINISH, AFTERMATH = Const.UNFINISHED, Const.MUST_FINISH, Const.AFTERMATH_ROLES
+local UNFINISHED, MUST_FINISH, CLEANUP = Const.UNFINISHED, Const.MUST_FINISH, Const.CLEANUP_ROLES
 
 rules.ANSWERED = Const.ANSWERED
 
@@ -15,8 +15,8 @@ end
 function rules.must_finish(unit)
   local state, step = unit.state, unit.step
   if not state.phase then return false end
-  local row = 1 + (AFTERMATH[state.role or ''] and 8 or 0) + (step.map and not unit.item and 4 or 0)
-    + ((state.unsure or state.delegated) and 2 or 0) + (step.acts and 1 or 0)
+  local row = 1 + (CLEANUP[state.role or ''] and 8 or 0) + (step.map and not unit.item and 4 or 0)
+    + ((state.write_uncertain or state.delegated) and 2 or 0) + (step.acts and 1 or 0)
   return MUST_FINISH[state.phase][row]
 end
 
@@ -36,7 +36,7 @@ end
 -- Whether this token, a session and an attempt's number in it, is the one that may settle the unit.
 function rules.owns(unit, session, number)
   local state = unit and unit.state
-  return state and state.hold == session and state.serial == number and state.phase == Phase.RUNNING or false
+  return state and state.phase == Phase.RUNNING and state.session_id == session and state.attempt_number == number
 end
 
 return rules

@@ -19,10 +19,15 @@ function runs.track(id, key, head, plan)
   return run
 end
 
+-- The fields that an attempt sets are named, so that the table is sized once.
+function runs.new_state(phase)
+  return {phase = phase, status = nil, worker = nil, started = nil, session_id = nil, attempt_number = nil}
+end
+
 local function decode_state(step, packed)
   if packed then return decode(packed) end
-  -- A first step is ready from the start, without a record that says so. The other fields size the table once.
-  return {phase = step.root and Phase.READY, status = nil, worker = nil, started = nil, hold = nil, serial = nil}
+  -- A first step is ready from the start, without a record that says so.
+  return runs.new_state(step.root and Phase.READY)
 end
 
 -- The run, or false. `step_name` is a step that the caller is about to need, which comes in the same read.
@@ -65,12 +70,12 @@ end
 
 -- From now on the end of any step may leave the run WAITING, which only the gate can tell.
 function runs.decide_every_step(run)
-  run.head.watched = true
+  run.head.decide_every_step = true
   runs.need_decision(run)
 end
 
 function runs.cancel(run)
-  run.head.cancelled, run.head.irregular, run.head.settled = true, true, nil
+  run.head.cancelled, run.head.needs_gate, run.head.settled = true, true, nil
   runs.decide_every_step(run)
 end
 

@@ -26,7 +26,7 @@ local function apply_extras(unit, extras)
   for _, subject in ipairs(extras.withdrawn or {}) do writes.hash(run.key .. RunKey.QUESTIONS)[subject] = false end
   for subject, text in pairs(extras.questions or {}) do writes.hash(run.key .. RunKey.QUESTIONS)[subject] = text end
   if extras.questions then
-    run.head.has_questions, run.head.watched, run.head.irregular, run.changed = true, true, true, true
+    run.head.has_questions, run.head.decide_every_step, run.head.needs_gate, run.changed = true, true, true, true
   end
 end
 
@@ -48,7 +48,7 @@ end
 -- The map went on without this item, so its result must change nothing that was read.
 local function drop_item(item)
   local state = units.edit(item)
-  state.status, state.phase, state.hold, state.serial = nil, nil, nil, nil
+  state.status, state.phase, state.session_id, state.attempt_number = nil, nil, nil, nil
   units.save(item)
 end
 

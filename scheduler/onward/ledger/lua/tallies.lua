@@ -60,14 +60,14 @@ function tallies.count(item, sign)
   if not state.status and not state.phase and not state.spawned then return end
   local tally, closed = tallies.edit(item.run, item.step), rules.is_closed(state)
   if state.phase == Phase.RUNNING then add(tally, 'running', sign) end
-  if state.asks then add(tally, 'asking', sign) end
+  if state.waits_for_person then add(tally, 'asking', sign) end
   if rules.must_finish(item) then
     -- A decision that saw no write under way must not stand.
     if not tally.busy then item.run.changed = true end
     add(tally, 'busy', sign)
   end
   if state.spawned and not state.undone then add(tally, 'spawned', sign) end
-  if state.unsure and (closed or state.phase == Phase.STAGED) then add(tally, 'unsure', sign) end
+  if state.write_uncertain and (closed or state.phase == Phase.STAGED) then add(tally, 'write_uncertain', sign) end
   if closed then count_closed(tally, state, sign) end
 end
 

@@ -29,8 +29,7 @@ function units.of_item(run, step, item, ref)
   if not unit then
     local key, field = units.items_key(run, step.name), Field.STATE .. item
     local packed = redis.call('HGET', key, field)
-    local state = packed and cmsgpack.unpack(packed)
-      or {status = nil, phase = nil, worker = nil, started = nil, hold = nil, serial = nil}
+    local state = packed and cmsgpack.unpack(packed) or runs.new_state()
     unit = {run = run, step = step, item = item, ref = ref, state = state, key = key, field = field}
     run.units[ref], context.effort = unit, context.effort + 1
   end

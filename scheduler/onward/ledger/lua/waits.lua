@@ -21,8 +21,8 @@ local function review(unit)
   local have_settled = state.children and unsettled < (state.any_child and #state.children or 1)
   local is_over = have_settled or (state.due and state.due <= context.now)
   local asks = not is_over and asking == unsettled or nil
-  if asks or state.asks or state.signal then runs.decide_every_step(unit.run) end
-  state.asks = asks
+  if asks or state.waits_for_person or state.signal then runs.decide_every_step(unit.run) end
+  state.waits_for_person = asks
   if is_over then
     state.phase, state.children, state.signal, state.due = Phase.READY, nil, nil, nil
   elseif state.due then

@@ -14,7 +14,7 @@ local writes = require('writes')
 local function make_wait(unit, reason)
   local state = units.edit(unit)
   if state.status == Status.RUNNING then state.status = state.error and Status.FAILED_RETRYABLE or nil end
-  state.phase, state.hold, state.serial, state.woken, state.reason = Phase.LIMITED, nil, nil, nil, reason
+  state.phase, state.session_id, state.attempt_number, state.woken, state.reason = Phase.LIMITED, nil, nil, nil, reason
   units.save(unit)
   if rules.is_abandoned(unit) then runs.need_decision(unit.run) end
   return 'WAITS'

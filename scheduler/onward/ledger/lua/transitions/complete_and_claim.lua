@@ -72,7 +72,7 @@ local function give_tokens(claim, session, sequence, entries)
   for _, unit in ipairs(claim.side_by_side) do started[#started + 1] = unit end
   for i = 1, #started do
     local unit = started[i]
-    unit.state.hold, unit.state.serial = session, number + i - 1
+    unit.state.session_id, unit.state.attempt_number = session, number + i - 1
     entries[string.format('%d', number + i - 1)] = unit.ref
   end
   return started

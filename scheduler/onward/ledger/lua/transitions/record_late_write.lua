@@ -22,7 +22,7 @@ return function(args)
     head.late_writes = head.late_writes or {}
     local earlier = head.late_writes[unit.step.name]
     head.late_writes[unit.step.name] = earlier and earlier.stands_apart and earlier or cmsgpack.unpack(news)
-    head.settled, head.irregular = nil, true
+    head.settled, head.needs_gate = nil, true
   end
   if state.phase ~= Phase.RUNNING then settling.follow_up(unit, old) end
   runs.need_decision(unit.run)

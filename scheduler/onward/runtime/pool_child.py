@@ -24,7 +24,7 @@ class Child:
     quarantine: bool = False  # it runs suspects of a crash, outside Celery's pool
     made_at: float = field(default_factory=time.monotonic)
     loss: Loss | None = None  # set when this worker kills it
-    # Serials and exchanges are numbered anew in each hold, so these begin with the hold's number.
+    # Attempts are numbered anew in each session, so these begin with the session's number.
     stopped: dict[tuple[int, int], float] = field(default_factory=dict)  # when each attempt was told to stop
     taken_back: tuple[int, int] = (0, 0)
     interrupted_for: float = 0.0
@@ -64,22 +64,24 @@ class Child:
             self.send(signal.SIGKILL)
             marks.kill_family(self.slot.family, self.slot.pid)
 
-    def stop_attempts(self, serials: list[int]) -> None:
+    def stop_attempts(self, attempt_numbers: list[int]) -> None:
         """Tell the process that nobody awaits these attempts."""
-        hold = self.slot.hold
-        if new := [serial for serial in serials if (hold, serial) not in self.stopped]:
+        session_count = self.slot.session_count
+        if new := [
+            attempt_number for attempt_number in attempt_numbers if (session_count, attempt_number) not in self.stopped
+        ]:
             now = time.monotonic()
             recent = {
                 attempt: at for attempt, at in self.stopped.items() if now - at < 2 * KILL_GRACE or attempt[1] < 0
             }
-            self.stopped = recent | {(hold, serial): now for serial in new}
-            for serial in new:
-                self.slot.add_stop(serial)
+            self.stopped = recent | {(session_count, attempt_number): now for attempt_number in new}
+            for attempt_number in new:
+                self.slot.add_stop(attempt_number)
             self.send(INTERRUPT)
 
     def stop_all(self, session: str, worker: str) -> None:
         """The ledger has lost the session, so nothing that was claimed in it can be settled."""
-        if self.slot.hold_id(worker) == session:
+        if self.slot.current_session(worker) == session:
             self.stop_attempts([STOP_ALL, self.slot.executing] if self.slot.executing else [STOP_ALL])
 
     def reap(self) -> None:
@@ -91,7 +93,7 @@ class Child:
     def enforce_times(self, now: float) -> None:
         """Interrupt what is past its timeout, and kill what resists."""
         slot = self.slot
-        serial, timeout_at, kill_at, executing = slot.kill_serial, slot.timeout_at, slot.kill_at, slot.executing
+        attempt_number, timeout_at, kill_at, executing = slot.kill_number, slot.timeout_at, slot.kill_at, slot.executing
         self.frozen_ticks = self.frozen_ticks + 1 if self.is_frozen() else 0
         if self.frozen_ticks * TICK > FROZEN:
             self.kill(Cause.CRASH)
@@ -99,8 +101,8 @@ class Child:
             self.interrupted_for = timeout_at
             self.send(INTERRUPT)
         elif 0 < kill_at <= now and now > self.interrupted_for + TICK:
-            self.kill(Cause.KILLED, overdue=serial)
-        elif now - self.stopped.get((slot.hold, executing), now) > KILL_GRACE or (
+            self.kill(Cause.KILLED, overdue=attempt_number)
+        elif now - self.stopped.get((slot.session_count, executing), now) > KILL_GRACE or (
             executing and slot.in_flight > 1 and now - slot.executing_since > STUCK_LOOP
         ):
             self.kill(Cause.KILLED)

@@ -8,8 +8,8 @@ from onward.flows.graph import Graph, Handler, Node
 from onward.flows.plan import RECONCILE, RUN, UNDO, Mode, Plan, StepPlan, is_forward
 from onward.flows.timing import DEFAULT_TIMEOUT, KILL_GRACE, allowance
 from onward.ledger.attempts import Work
-from onward.ledger.wiring import input_fields, read_sources, reads_input
-from onward.runtime.host import Host
+from onward.ledger.lua_plan import input_fields, read_sources, reads_input
+from onward.runtime.app_runtime import AppRuntime
 from onward.values.codec import Codec
 from onward.values.iterables import draining
 from onward.values.stored_form import READS_NOTES
@@ -17,14 +17,14 @@ from onward.values.stored_form import READS_NOTES
 MAX_CACHED_ROUTINES = 50_000
 
 
-class Routine:
+class BoundHandler:
     """One handler of one version of a step. If `misfit` is set, this worker's code cannot run it."""
 
     graph: Graph
     node: Node
     handler: Handler
 
-    def __init__(self, host: Host, plan: Plan, step: StepPlan, role: str, is_item: bool) -> None:
+    def __init__(self, runtime: AppRuntime, plan: Plan, step: StepPlan, role: str, is_item: bool) -> None:
         self.plan, self.step, self.role, self.is_item = plan, step, role, is_item
         self.lists_items = step.is_map and not is_item
         self.sources = read_sources(plan, step, is_item)
@@ -35,10 +35,10 @@ class Routine:
         if self.lists_items:
             self.timeout, self.grace = DEFAULT_TIMEOUT, KILL_GRACE  # the step's times are for each item
         self.is_async, self.is_forward = False, is_forward(role)
-        self.misfit = self._match(host)
+        self.misfit = self._match(runtime)
         if self.misfit:
             return
-        graph, self._ledger = self.graph, host.ledger
+        graph, self._ledger = self.graph, runtime.ledger
         theirs = plan.schemas[""]
         # Set if the run's input was checked against another type than today's.
         self.input_schema = (
@@ -90,9 +90,9 @@ class Routine:
         latest = self._ledger.current_plan(self.plan.name)
         return latest is None or latest.digest == self.graph.compile().digest
 
-    def _match(self, host: Host) -> str:
+    def _match(self, runtime: AppRuntime) -> str:
         plan, step = self.plan, self.step
-        graph = host.catalog.graphs.get(plan.name)
+        graph = runtime.catalog.graphs.get(plan.name)
         if graph is None:
             return f"no live worker has the flow {plan.name}"
         node = graph.nodes.get(step.name)
@@ -133,14 +133,14 @@ def _item_source(step: StepPlan) -> Any:
     return [edge.sources for edge in step.handlers[RUN].edges if edge.mode is Mode.EACH]
 
 
-def routine_for(host: Host, work: Work) -> Routine:
+def bind_handler(runtime: AppRuntime, work: Work) -> BoundHandler:
     """The routine for a unit that was started."""
-    policy = host.policy
-    key = (work.head.plan, work.step, work.unit.role, work.item is not None)
-    routine: Routine | None = policy.routines.get(key)
-    if routine is None:
-        if len(policy.routines) > MAX_CACHED_ROUTINES:
-            policy.routines.clear()
-        plan = policy.applied_to(host.ledger.plan(work.head.plan))
-        routine = policy.routines[key] = Routine(host, plan, plan.by_name[work.step], key[2], key[3])
-    return routine
+    policy = runtime.policy
+    key = (work.head.plan, work.step, work.state.role, work.item is not None)
+    bound: BoundHandler | None = policy.bound_handlers.get(key)
+    if bound is None:
+        if len(policy.bound_handlers) > MAX_CACHED_ROUTINES:
+            policy.bound_handlers.clear()
+        plan = policy.applied_to(runtime.ledger.plan(work.head.plan))
+        bound = policy.bound_handlers[key] = BoundHandler(runtime, plan, plan.by_name[work.step], key[2], key[3])
+    return bound

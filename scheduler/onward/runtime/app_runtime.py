@@ -23,7 +23,7 @@ class Policy:
         self.revision = config.revision.encode()
         self._overrides = config.overrides
         self._plans: dict[str, Plan] = {}
-        self.routines: dict[tuple[str, str, str, bool], Any] = {}
+        self.bound_handlers: dict[tuple[str, str, str, bool], Any] = {}
 
     def applied_to(self, plan: Plan) -> Plan:
         """The plan with the policy file's and the live settings in place."""
@@ -34,7 +34,7 @@ class Policy:
         return changed
 
 
-class Host:
+class AppRuntime:
     """Nothing is read or connected before it is first needed."""
 
     def __init__(self, catalog: Catalog, url: str | None) -> None:

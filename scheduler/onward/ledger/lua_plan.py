@@ -34,7 +34,7 @@ def input_fields(plan: Plan, step: StepPlan, is_item: bool, *, with_input: bool 
     return fields
 
 
-def wire(plan: Plan) -> bytes:
+def plan_for_lua(plan: Plan) -> bytes:
     """The wiring as JSON. What is unset is left out, since Lua takes JSON's null for true."""
     clocks: dict[str, list[str]] = {}
     for step in plan.steps:
@@ -54,7 +54,7 @@ def wire(plan: Plan) -> bytes:
         "roots": [step.name for step in roots],
         "steps_with_keys": [step.name for step in plan.steps if step.is_map or step.child_flows],
         "steps": {
-            step.name: _wire_step(plan, step, clocks.get(step.name), hard) | chords[step.name] for step in plan.steps
+            step.name: _step_for_lua(plan, step, clocks.get(step.name), hard) | chords[step.name] for step in plan.steps
         },
     }
     return msgspec.json.encode(_set_only(flow))
@@ -105,7 +105,7 @@ def _meetings(plan: Plan) -> dict[str, str]:
     return meetings
 
 
-def _wire_step(plan: Plan, step: StepPlan, clocks: list[str] | None, hard: dict[str, set[str]]) -> dict[str, Any]:
+def _step_for_lua(plan: Plan, step: StepPlan, clocks: list[str] | None, hard: dict[str, set[str]]) -> dict[str, Any]:
     consumers = [] if step.is_signal else plan.consumers[step.name]
     few = len(step.sources) <= MAX_INLINE_SOURCES
     links = [

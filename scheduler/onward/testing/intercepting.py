@@ -28,8 +28,8 @@ class _Parked:
     forced: Forced | None  # None: its time is up by then
 
 
-class Stage:
-    """Implements `Host.intercept`."""
+class Interceptor:
+    """Implements `AppRuntime.intercept`."""
 
     def __init__(self, script: Script) -> None:
         self._script = script
@@ -45,7 +45,7 @@ class Stage:
         """The function that the engine calls in the place of `fn`."""
         forced = self._script.consult(attempt)
         calls_handler = forced is None or forced.applied
-        if calls_handler and sends_celery_task(attempt.routine.node, attempt.role):
+        if calls_handler and sends_celery_task(attempt.bound.node, attempt.role):
             # Its broker is a real one, and its worker would not keep up with virtual time.
             raise FinalError(f"the kit sends no Celery task; say what {attempt.label} does, as with kit.returns")
 
@@ -60,7 +60,7 @@ class Stage:
                 value = await value if inspect.isawaitable(value) else value
             return self._force(attempt, forced) if forced else value
 
-        return call_async if attempt.routine.is_async else call
+        return call_async if attempt.bound.is_async else call
 
     @contextmanager
     def _watching(self, attempt: Attempt) -> Iterator[None]:
@@ -82,21 +82,21 @@ class Stage:
         return forced.outcome()
 
     def _park(self, attempt: Attempt, seconds: float, forced: Forced | None) -> NoReturn:
-        self._parked.append(_Parked(attempt, attempt.work.unit.started + round(seconds * 1000), forced))
+        self._parked.append(_Parked(attempt, attempt.work.state.started + round(seconds * 1000), forced))
         raise NoCall(None)
 
     def release(self, now: int, stops: set[tuple[str, int]]) -> bool:
         """Settle the parked attempts that are due, or that nobody awaits any more. False if there are none."""
         released = False
         for parked in list(self._parked):
-            attempt, unit = parked.attempt, parked.attempt.work.unit
-            attempt.cancelled = (unit.hold, unit.serial) in stops
+            attempt, state = parked.attempt, parked.attempt.work.state
+            attempt.cancelled = (state.session_id, state.attempt_number) in stops
             if attempt.cancelled or parked.due <= now:
                 self._parked.remove(parked)
                 released = True
-                attempt.began = time.monotonic() - (now - unit.started) / 1000
+                attempt.began = time.monotonic() - (now - state.started) / 1000
                 settlement = _settlement(attempt, parked.forced, now)
-                recovery.commit(attempt.host, [settlement] if settlement else [])
+                recovery.commit(attempt.runtime, [settlement] if settlement else [])
         return released
 
 
@@ -108,7 +108,7 @@ def _settlement(attempt: Attempt, forced: Forced | None, now: int) -> Settlement
         return attempt.raised(StepTimeout())
     if forced.crashes:
         crash = recovery.Loss(recovery.Cause.CRASH)
-        return recovery.settle_lost(attempt.host, attempt.work, crash, recovery.Crowd(), now, [], {})
+        return recovery.settle_lost(attempt.runtime, attempt.work, crash, recovery.Crowd(), now, [], {})
     try:
         value = forced.outcome()
     except BaseException as error:

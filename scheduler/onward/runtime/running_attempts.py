@@ -24,7 +24,7 @@ from onward.runtime.wrappers import raise_in_thread
 SIGNAL_SECONDS = 0.2  # for the main thread to note a signal that has also ended an attempt's command
 
 
-class _Passenger:
+class _Running:
     """One attempt in flight, and the means to interrupt it."""
 
     __slots__ = ("attempt", "exit", "owner", "task", "thread")
@@ -37,7 +37,7 @@ class _Passenger:
         self.thread: int | None = None
 
 
-class Flight:
+class RunningAttempts:
     """Everything here runs on the event loop, but for `_in_thread`."""
 
     def __init__(
@@ -46,114 +46,116 @@ class Flight:
         events: Events,
         capacity: int,
         begin: Callable[[Attempt], bool],
-        landed: Callable[[Attempt, Settlement | None], None],
+        on_finished: Callable[[Attempt, Settlement | None], None],
     ) -> None:
-        self._slot, self._events, self._begin, self._landed = slot, events, begin, landed
-        self.aboard: dict[int, _Passenger] = {}
+        self._slot, self._events, self._begin, self._on_finished = slot, events, begin, on_finished
+        self._by_id: dict[int, _Running] = {}
         self._kill_times: list[tuple[float, int]] = []
         self._threads = ThreadPoolExecutor(capacity, thread_name_prefix="onward-step")
         self._interrupting = threading.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
 
     def __len__(self) -> int:
-        return len(self.aboard)
+        return len(self._by_id)
 
     def launch(self, attempt: Attempt) -> None:
         """Run an attempt beside the others."""
-        passenger = self.aboard[id(attempt)] = _Passenger(attempt)
-        task = asyncio.get_running_loop().create_task(self._fly(passenger))
+        entry = self._by_id[id(attempt)] = _Running(attempt)
+        task = asyncio.get_running_loop().create_task(self._run(entry))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    def stop(self, serials: set[int] | None) -> None:
+    def stop(self, attempt_numbers: set[int] | None) -> None:
         """Cancel some attempts, or all."""
-        for passenger in self.aboard.values():
-            attempt = passenger.attempt
-            if not attempt.cancelled and (serials is None or attempt.work.unit.serial in serials):
+        for entry in self._by_id.values():
+            attempt = entry.attempt
+            if not attempt.cancelled and (
+                attempt_numbers is None or attempt.work.state.attempt_number in attempt_numbers
+            ):
                 attempt.cancelled = True
-                self._kill_after(attempt, attempt.routine.grace)
-                self._interrupt(passenger, StepCancelled)
+                self._kill_after(attempt, attempt.bound.grace)
+                self._interrupt(entry, StepCancelled)
 
     def fail(self, attempt: Context, error: BaseException) -> bool:
         """End an attempt with an error that one of its tasks or callbacks raised. False if it has ended already."""
-        passenger = self.aboard.get(id(attempt))
-        if passenger and passenger.task and not passenger.exit:
-            passenger.exit = error
-            passenger.task.cancel()
-        return passenger is not None
+        entry = self._by_id.get(id(attempt))
+        if entry and entry.task and not entry.exit:
+            entry.exit = error
+            entry.task.cancel()
+        return entry is not None
 
-    async def _fly(self, passenger: _Passenger) -> None:
-        attempt, loop = passenger.attempt, asyncio.get_running_loop()
+    async def _run(self, entry: _Running) -> None:
+        attempt, loop = entry.attempt, asyncio.get_running_loop()
         self._slot.in_flight += 1
         if not self._begin(attempt):
-            return self._land(attempt, attempt.handed_back())
-        timer = loop.call_later(attempt.timeout, self._time_out, passenger)
-        self._kill_after(attempt, attempt.timeout + attempt.routine.grace)
+            return self._finish(attempt, attempt.handed_back())
+        timer = loop.call_later(attempt.timeout, self._time_out, entry)
+        self._kill_after(attempt, attempt.timeout + attempt.bound.grace)
         running.set(attempt)
         own_decimal_context()
-        passenger.owner.enter()
+        entry.owner.enter()
         try:
-            if attempt.routine.is_async:
-                blocks = attempt.routine.may_block or attempt.work.inputs is None
+            if attempt.bound.is_async:
+                blocks = attempt.bound.may_block or attempt.work.inputs is None
                 fn = await self._off_loop(attempt.prepare) if blocks else attempt.prepare()
                 if attempt.cancelled or attempt.timed_out:
                     raise StepTimeout
-                passenger.task = asyncio.current_task()
+                entry.task = asyncio.current_task()
                 value = await call_async(attempt, fn, self._events, self._slot)
             else:
-                value, error = await self._off_loop(self._in_thread, passenger)
+                value, error = await self._off_loop(self._in_thread, entry)
                 if error:
                     raise error
         except BaseException as error:
-            if passenger.owner.numbers and isinstance(error, Exception):
+            if entry.owner.numbers and isinstance(error, Exception):
                 timer.cancel()
                 with suppress(asyncio.CancelledError):
                     await asyncio.sleep(SIGNAL_SECONDS)
-            settlement = settle_error(attempt, passenger.exit or error, passenger.owner, self._slot)
+            settlement = settle_error(attempt, entry.exit or error, entry.owner, self._slot)
         else:
-            settlement = attempt.raised(passenger.exit) if passenger.exit else attempt.returned(value)
+            settlement = attempt.raised(entry.exit) if entry.exit else attempt.returned(value)
         timer.cancel()
-        if passenger.owner.end(attempt):
-            self._off_loop(passenger.owner.clean_up).add_done_callback(lambda _: self._land(attempt, settlement))
+        if entry.owner.end(attempt):
+            self._off_loop(entry.owner.clean_up).add_done_callback(lambda _: self._finish(attempt, settlement))
         else:
-            self._land(attempt, settlement)
+            self._finish(attempt, settlement)
 
     def _off_loop(self, fn: Callable[..., Any], *args: Any) -> "asyncio.Future[Any]":
         return asyncio.get_running_loop().run_in_executor(self._threads, contextvars.copy_context().run, fn, *args)
 
-    def _in_thread(self, passenger: _Passenger) -> tuple[Any, BaseException | None]:
+    def _in_thread(self, entry: _Running) -> tuple[Any, BaseException | None]:
         """The exception is handed over as a value, since a future would refuse or rewrite some kinds."""
         try:
             try:
-                passenger.thread = threading.get_ident()
-                if passenger.attempt.cancelled or passenger.attempt.timed_out:
+                entry.thread = threading.get_ident()
+                if entry.attempt.cancelled or entry.attempt.timed_out:
                     raise StepTimeout
-                return call_sync(passenger.attempt, self._events), None
+                return call_sync(entry.attempt, self._events), None
             finally:
                 with self._interrupting:
-                    passenger.thread = None
+                    entry.thread = None
         except BaseException as error:
             return None, error
 
-    def _time_out(self, passenger: _Passenger) -> None:
-        passenger.attempt.timed_out = True
-        self._interrupt(passenger, StepTimeout)
+    def _time_out(self, entry: _Running) -> None:
+        entry.attempt.timed_out = True
+        self._interrupt(entry, StepTimeout)
 
-    def _interrupt(self, passenger: _Passenger, error: type[BaseException]) -> None:
-        passenger.owner.interrupt(passenger.attempt.routine.grace)
-        if passenger.task:
-            passenger.task.cancel()
+    def _interrupt(self, entry: _Running, error: type[BaseException]) -> None:
+        entry.owner.interrupt(entry.attempt.bound.grace)
+        if entry.task:
+            entry.task.cancel()
         with self._interrupting:
-            if passenger.thread:
-                raise_in_thread(passenger.thread, error)
-                passenger.thread = None
+            if entry.thread:
+                raise_in_thread(entry.thread, error)
+                entry.thread = None
 
-    def _land(self, attempt: Attempt, settlement: Settlement | None) -> None:
-        del self.aboard[id(attempt)]
+    def _finish(self, attempt: Attempt, settlement: Settlement | None) -> None:
+        del self._by_id[id(attempt)]
         attempt.kill_at = 0
         self._slot.in_flight -= 1
         self._show_next_kill()
-        self._landed(attempt, settlement)
+        self._on_finished(attempt, settlement)
 
     def _kill_after(self, attempt: Attempt, delay: float) -> None:
         at = time.monotonic() + delay
@@ -163,10 +165,10 @@ class Flight:
             self._show_next_kill()
 
     def _show_next_kill(self) -> None:
-        times, aboard = self._kill_times, self.aboard
-        if len(times) > 2 * len(aboard) + 1000:
-            times[:] = sorted((one.attempt.kill_at, key) for key, one in aboard.items() if one.attempt.kill_at)
-        while times and (times[0][1] not in aboard or aboard[times[0][1]].attempt.kill_at != times[0][0]):
+        times, _by_id = self._kill_times, self._by_id
+        if len(times) > 2 * len(_by_id) + 1000:
+            times[:] = sorted((one.attempt.kill_at, key) for key, one in _by_id.items() if one.attempt.kill_at)
+        while times and (times[0][1] not in _by_id or _by_id[times[0][1]].attempt.kill_at != times[0][0]):
             heapq.heappop(times)
-        self._slot.kill_serial = aboard[times[0][1]].attempt.work.unit.serial if times else 0
+        self._slot.kill_number = _by_id[times[0][1]].attempt.work.state.attempt_number if times else 0
         self._slot.kill_at = times[0][0] if times else 0

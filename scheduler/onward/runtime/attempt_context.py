@@ -15,12 +15,12 @@ from onward.ledger.attempts import Work
 from onward.ledger.journals import AttemptJournal
 from onward.ledger.submission import RUN_ID_PATTERN
 from onward.outcomes import Failure
+from onward.runtime.app_runtime import AppRuntime
+from onward.runtime.bound_handler import bind_handler
 from onward.runtime.child_runs import AttemptChildRuns
-from onward.runtime.host import Host
 from onward.runtime.inputs import Inputs
 from onward.runtime.outcomes import key_of
 from onward.runtime.questions import AttemptQuestions
-from onward.runtime.routine import routine_for
 
 
 def attempt_id(ref: str, number: int) -> str:
@@ -34,7 +34,7 @@ def run_of_attempt(task_id: str) -> str | None:
     return run_id if re.fullmatch(RUN_ID_PATTERN, run_id) else None
 
 
-class Situation:
+class AttemptContext:
     """Implements `Context` and `Resumable`. Nothing is worked out until a handler asks for it."""
 
     read: Inputs
@@ -43,16 +43,16 @@ class Situation:
     _journal: AttemptJournal | None = None
     _child_runs: AttemptChildRuns | None = None
 
-    def __init__(self, host: Host, work: Work) -> None:
-        self.host = host
+    def __init__(self, runtime: AppRuntime, work: Work) -> None:
+        self.runtime = runtime
         self.work: Work = work
-        self.routine = routine = routine_for(host, work)
-        unit, deadline = work.unit, work.head.deadline
-        self.timeout = routine.timeout
+        self.bound = bound = bind_handler(runtime, work)
+        state, deadline = work.state, work.head.deadline
+        self.timeout = bound.timeout
         self.run_left: float | None = None
-        if deadline and is_forward(unit.role):
-            self.run_left = (deadline - unit.started) / 1000
-            if not unit.unsure and not unit.delegated:
+        if deadline and is_forward(state.role):
+            self.run_left = (deadline - state.started) / 1000
+            if not state.write_uncertain and not state.delegated:
                 self.timeout = min(self.timeout, self.run_left)
         self.began = time.monotonic()
 
@@ -62,7 +62,7 @@ class Situation:
 
     @property
     def flow(self) -> str:
-        return self.routine.plan.name
+        return self.bound.plan.name
 
     @property
     def step(self) -> str:
@@ -70,7 +70,7 @@ class Situation:
 
     @property
     def role(self) -> str:
-        return self.work.unit.role
+        return self.work.state.role
 
     @property
     def key(self) -> str | int | None:
@@ -78,15 +78,15 @@ class Situation:
 
     @property
     def attempt(self) -> int:
-        unit = self.work.unit
-        if unit.role == RUN:
-            return unit.attempts + 1
-        return (unit.checks if unit.role == RECONCILE else unit.tries + unit.crashes) + 1
+        state = self.work.state
+        if state.role == RUN:
+            return state.attempts + 1
+        return (state.checks if state.role == RECONCILE else state.tries + state.crashes) + 1
 
     @property
     def idempotency_key(self) -> str:
         # A digest is safe in any header, whatever the step is called.
-        return hashlib.blake2b(f"{self.work.ref}#{self.work.unit.epoch}".encode(), digest_size=16).hexdigest()
+        return hashlib.blake2b(f"{self.work.ref}#{self.work.state.epoch}".encode(), digest_size=16).hexdigest()
 
     @property
     def remaining(self) -> float:
@@ -94,16 +94,16 @@ class Situation:
 
     @property
     def inputs(self) -> Mapping[str, InputMarks]:
-        units = self.read.units
-        return {name: InputMarks(unit.status, unit.trusted, unit.version) for name, unit in units.items()}
+        states = self.read.states
+        return {name: InputMarks(state.status, state.trusted, state.version) for name, state in states.items()}
 
     @property
     def failure(self) -> Failure | None:
-        return self.work.unit.error
+        return self.work.state.error
 
     @property
     def partial(self) -> Any:
-        return self.own_value() if self.work.unit.draft == PARTIAL else None
+        return self.own_value() if self.work.state.draft == PARTIAL else None
 
     @property
     def trace(self) -> Mapping[str, str]:
@@ -115,34 +115,34 @@ class Situation:
 
     @property
     def questions(self) -> AttemptQuestions:
-        self._questions = self._questions or AttemptQuestions(self.host.ledger, self.routine.plan, self.work)
+        self._questions = self._questions or AttemptQuestions(self.runtime.ledger, self.bound.plan, self.work)
         return self._questions
 
     @property
     def journal(self) -> AttemptJournal:
-        self._journal = self._journal or AttemptJournal(self.host.ledger, self.work)
+        self._journal = self._journal or AttemptJournal(self.runtime.ledger, self.work)
         return self._journal
 
     @property
     def child_runs(self) -> AttemptChildRuns:
-        self._child_runs = self._child_runs or AttemptChildRuns(self.host, self.work)
+        self._child_runs = self._child_runs or AttemptChildRuns(self.runtime, self.work)
         return self._child_runs
 
     @property
     def delegated(self) -> bool:
-        return self.work.unit.delegated
+        return self.work.state.delegated
 
     @property
     def life(self) -> int:
-        return self.work.unit.version
+        return self.work.state.version
 
     @property
     def failures(self) -> int:
-        return self.work.unit.tries
+        return self.work.state.tries
 
     @property
     def now(self) -> float:
-        return self.work.unit.started / 1000 + time.monotonic() - self.began
+        return self.work.state.started / 1000 + time.monotonic() - self.began
 
     @property
     def deadline(self) -> float | None:
@@ -154,11 +154,9 @@ class Situation:
 
     def own_value(self) -> Any:
         """The value that the unit has now."""
-        work, ledger = self.work, self.host.ledger
+        work, ledger = self.work, self.runtime.ledger
         if work.item is None:
             stored = runs.read_value(ledger, work.run_id, work.step)
         else:
-            stored = next(
-                runs.read_items(ledger, work.run_id, self.routine.step, range(work.item, work.item + 1))
-            ).value
-        return NOTHING if stored is None else self.routine.node.codec.decode(stored)
+            stored = next(runs.read_items(ledger, work.run_id, self.bound.step, range(work.item, work.item + 1))).value
+        return NOTHING if stored is None else self.bound.node.codec.decode(stored)
