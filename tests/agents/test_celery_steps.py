@@ -16,6 +16,7 @@ from celery import Celery
 
 from onward import App, CeleryTask, DefinitionError, Limit, Retry, celery_map, celery_step, each, needs
 from onward.client.report import state_of
+from onward.flows.context import current
 from onward.private_redis import PrivateRedis, free_port
 from tests.support.cluster import ROOT
 from tests.support.journal import events, record, until
@@ -83,7 +84,7 @@ def die_after_the_first_send(attempt):
         yield
     finally:
         if attempt.flow.startswith("fragile") and attempt.step == "price" and record() == 1:
-            name = attempt.arguments["ticket"]
+            name = current().arguments["ticket"]
             until(lambda: calls(name) and (name.startswith("held") or legacy.AsyncResult(ids(name)[0]).ready()))
             os.kill(os.getpid(), signal.SIGKILL)
 

@@ -55,7 +55,6 @@ class Worker:
         name = f"{os.urandom(4).hex()}@{socket.gethostname()}"
         self.identity = WorkerIdentity(name, queues, threads=pool == "async")
         self.main = MainProcess(runtime, self.identity, processes, release)
-        self.main.monitor.start_quarantine = self._start_quarantine
         celery.on_process_lost = self.main.heartbeat.hurry
         self._process = PoolProcess(runtime, celery, Assignment(self.identity, quota))
         self._family = marks.new_family()
@@ -70,7 +69,7 @@ class Worker:
         }
         for moment, hook in hooks.items():
             moment.connect(hook, weak=False)
-        self.celery.steps["consumer"].add(_following(self.main))
+        self.celery.steps["consumer"].add(_following(self.main, self._start_quarantine))
         self.celery.steps["worker"].add(_draining(self.main))
         control.install(self.main)
         self._quiet_celery()
@@ -188,7 +187,7 @@ def _draining(main: MainProcess) -> type:
     return Draining
 
 
-def _following(main: MainProcess) -> type:
+def _following(main: MainProcess, start_quarantine: Callable[[], None]) -> type:
     class Following(bootsteps.StartStopStep):  # type: ignore[misc]
         """Shows that the consumer is alive, replaces dead children, and takes up queues that policy has added."""
 
@@ -207,5 +206,7 @@ def _following(main: MainProcess) -> type:
             # Celery hears of an exit a moment before it can reap the child, and then looks again only after 5 s.
             consumer.pool.maintain_pool()
             follow_queues(consumer, main.queues)
+            if main.monitor.wants_quarantine():
+                start_quarantine()  # on Celery's own thread, so that the fork copies no lock that Celery holds
 
     return Following

@@ -9,8 +9,8 @@ from rich.text import Text
 
 from onward.cli import output
 from onward.cli.exits import inert
-from onward.client.report import AttemptRecord
-from onward.client.views import ItemCounts, ItemView, RunDetail, RunSummary, Shown, StepView
+from onward.client.report import AttemptRecord, ItemCounts
+from onward.client.views import ItemView, RunDetail, RunSummary, Shown, StepView
 from onward.outcomes import Failure
 from onward.statuses import StepStatus
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from onward.client.dead_letters import DeadLetter
-from onward.client.report import Report, StepReport, moment, plan_of, snapshot_of, state_of
-from onward.client.views import ItemCounts, ItemPage, ItemView, NoteView, RunDetail, RunSummary, Shown, StepView
-from onward.coordinator.state import RUN_INPUT, Head, StepState, Tally, earlier_input
+from onward.client.report import Report, StepReport, moment, plan_of, snapshot_of, state_of, tally_of
+from onward.client.views import ItemPage, ItemView, NoteView, RunDetail, RunSummary, Shown, StepView
+from onward.coordinator.state import RUN_INPUT, Head, StepState, earlier_input
 from onward.errors import InputError
 from onward.flows.plan import RUN, Mode
 from onward.ledger import browsing, runs
@@ -106,7 +106,7 @@ class Describer:
         state, plan, history = state_of(step), plan_of(step), step.history()
         if plan.is_map:  # its own attempts only list its items
             history = [attempt for attempt in history if attempt.error]
-        counts = _counts(step.counts) if plan.is_map else None
+        counts = step.counts if plan.is_map else None
         items = None
         if counts and preview:
             items = self.items(step, 0, PREVIEW_ITEMS, failed=counts.failed + counts.degraded + counts.repaired > 0)
@@ -124,8 +124,8 @@ class Describer:
             value=None if plan.is_map else self.shown(self._plan.schemas.get(step.name, {}), stored),
             draft=state.draft or None,
             gap=state.gap or None,
-            error=step.error or (step.counts.error if plan.is_map else None),
-            stuck=state.stuck or (step.counts.stuck if plan.is_map else None),
+            error=step.error or (tally_of(step).error if plan.is_map else None),
+            stuck=state.stuck or (tally_of(step).stuck if plan.is_map else None),
             uncertain=state.write_uncertain and state.closed,
             awaits_signal=plan.is_signal and not state.closed and state.role == RUN and not self._report.ended,
             history=history,
@@ -137,7 +137,7 @@ class Describer:
 
     def items(self, step: StepReport, start: int, limit: int, *, failed: bool) -> ItemPage:
         """A page of a map's items, or of those that are not plain successes."""
-        ledger, run_id, tally = self._ledger, self._run_id, step.counts
+        ledger, run_id, tally = self._ledger, self._run_id, tally_of(step)
         if failed:
             found = browsing.troubled_items(ledger, run_id, step.name, tally, start, limit + 1)
         else:
@@ -199,17 +199,3 @@ class Describer:
         with contextlib.suppress(InputError):
             return scrubbed(mask(schema, data), self._ledger.address)
         return "(what is stored here is not JSON)"
-
-
-def _counts(tally: Tally) -> ItemCounts:
-    return ItemCounts(
-        total=tally.total,
-        ok=tally.ok,
-        failed=tally.closed - tally.ok,
-        running=tally.running,
-        pending=max(0, tally.total - tally.closed - tally.running),
-        degraded=tally.degraded,
-        repairing=tally.repairing,
-        repaired=tally.repaired,
-        undone=tally.undone,
-    )

@@ -48,6 +48,21 @@ class AttemptRecord:
     read: Mapping[str, int]
 
 
+@dataclass(frozen=True)
+class ItemCounts:
+    """A map's items. `ok` includes the degraded and the repaired; `failed` ended without an answer."""
+
+    total: int
+    ok: int
+    failed: int
+    running: int
+    pending: int
+    degraded: int
+    repairing: int
+    repaired: int
+    undone: int
+
+
 class StepReport:
     """One step of a report."""
 
@@ -96,9 +111,20 @@ class StepReport:
         return self._decode(self._report._snapshot.value(self.name))
 
     @property
-    def counts(self) -> Tally:
+    def counts(self) -> ItemCounts:
         """A map's counts of items."""
-        return self._report._snapshot.run_state.tallies.get(self.name) or Tally()
+        tally = tally_of(self)
+        return ItemCounts(
+            total=tally.total,
+            ok=tally.ok,
+            failed=tally.closed - tally.ok,
+            running=tally.running,
+            pending=max(0, tally.total - tally.closed - tally.running),
+            degraded=tally.degraded,
+            repairing=tally.repairing,
+            repaired=tally.repaired,
+            undone=tally.undone,
+        )
 
     @property
     def children(self) -> list[str]:
@@ -289,6 +315,11 @@ class Report(Generic[T_co]):
 def snapshot_of(report: Report[Any]) -> runs.Snapshot:
     """The stored run behind a report. Like the next two, it is for Onward's own tools, and no part of the API."""
     return report._snapshot
+
+
+def tally_of(step: StepReport) -> Tally:
+    """The ledger's own counts of a map's items."""
+    return step._report._snapshot.run_state.tallies.get(step.name) or Tally()
 
 
 def state_of(step: StepReport) -> StepState:

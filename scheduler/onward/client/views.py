@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from onward.client.dead_letters import DeadLetter
-from onward.client.report import AttemptRecord
+from onward.client.report import AttemptRecord, ItemCounts
 from onward.conflicts import Conflict
 from onward.flows.plan import EdgePlan
 from onward.outcomes import Failure
@@ -46,21 +46,6 @@ class Shown:
     json: Any
     size: int
     omitted: bool = False
-
-
-@dataclass(frozen=True)
-class ItemCounts:
-    """A map's items. `ok` includes the degraded and the repaired; `failed` ended without an answer."""
-
-    total: int
-    ok: int
-    failed: int
-    running: int
-    pending: int
-    degraded: int
-    repairing: int
-    repaired: int
-    undone: int
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from onward.runtime.slots import Slot
 
 STALLED_SECONDS = 0.003  # a child that is still finishing attempts will send their results itself
 UNBEGUN_SECONDS = 0.12  # with two ticks and two calls, work that is not begun is back within 250 ms
+STARTING_SECONDS = 5
 QUARANTINES = 14  # each halving leaves an innocent half running, and 4,096 attempts take twelve
 
 
@@ -42,8 +43,6 @@ class ChildMonitor:
         self.suspects_wait = False
         self.drain_ends: float | None = None
         self.hurry_heartbeat: Callable[[], object] = lambda: None
-        self.start_quarantine: Callable[[], object] = lambda: None
-        """Starts a process, outside the pool, for one group of suspects."""
         self._killed: deque[int] = deque(maxlen=256)  # the ids of those that have since been removed
         self._made = self._listening = 0
         self._muted, self._queues = False, b""
@@ -103,6 +102,15 @@ class ChildMonitor:
                 if is_begun == running and not has_ended:
                     yield slot.pid, work
 
+    def wants_quarantine(self) -> bool:
+        """Whether to start a process for one group of suspects now. Says so once for each."""
+        apart, now = [child for child in list(self.children) if child.quarantine], time.monotonic()
+        # One at a time, since only its first claim shows whether more groups are left.
+        is_starting = any(not child.slot.sequence and now - child.made_at < STARTING_SECONDS for child in apart)
+        if wanted := self.suspects_wait and self.drain_ends is None and len(apart) < QUARANTINES and not is_starting:
+            self.suspects_wait = False
+        return wanted
+
     def tick(self) -> None:
         """Look at every child, and then wait a moment."""
         now = time.monotonic()
@@ -112,12 +120,6 @@ class ChildMonitor:
             elif not child.noticed_gone:
                 child.noticed_gone = True
                 self.hurry_heartbeat()
-        if self.suspects_wait and self.drain_ends is None:
-            apart = [child for child in self.children if child.quarantine]
-            # One at a time, since only its first claim shows whether more groups are left.
-            if len(apart) < QUARANTINES and all(child.slot.sequence for child in apart):
-                self.suspects_wait = False
-                self.start_quarantine()
         time.sleep(TICK)
 
     def _watch(self, child: Child, now: float) -> None:

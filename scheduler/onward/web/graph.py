@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import fmean
 
-from onward.client.views import ItemCounts, StepView
+from onward.client.report import ItemCounts
+from onward.client.views import StepView
 from onward.flows.plan import RUN, Mode, Plan, StepPlan
 from onward.web import formats
 

@@ -6,7 +6,7 @@ from typing import Any
 from onward.admin.inner import runtime_of
 from onward.client import operating
 from onward.client.operating import ReplayRequest
-from onward.client.report import Report, plan_of, snapshot_of, state_of
+from onward.client.report import Report, plan_of, snapshot_of, state_of, tally_of
 from onward.conflicts import CONFLICT_PREFIX
 from onward.errors import NOTHING, InputError, ReplayError
 from onward.flows.plan import RECONCILE
@@ -97,7 +97,7 @@ class Replay(Page):
             if plan_of(step).is_map:
                 page = self.app.runs.items(report, step.name, failed=True, limit=MAX_QUESTIONS)
                 items = [f"{step.name}[{item.index}]" for item in page.items if item.uncertain]
-                names = items if len(items) == step.counts.write_uncertain else names
+                names = items if len(items) == tally_of(step).write_uncertain else names
             optional = RECONCILE in plan_of(step).handlers or plan_of(step).idempotent
             questions += [Question(name, plan_of(step).type, optional) for name in names]
         return questions
