@@ -138,5 +138,5 @@ class Messaging(AMQP):  # type: ignore[misc]
     @cached_property
     def Connection(self) -> type[Connection]:
         """A class for each app, since kombu clones a connection from its class and its URL."""
-        sentinels = property(lambda _: self.app.host.ledger.address.sentinels)
+        sentinels = property(lambda _: self.app.runtime.ledger.address.sentinels)
         return type("Connection", (Connection,), {"sentinels": sentinels})
