@@ -241,7 +241,7 @@ def test_status_and_trust_reach_the_parent(name, status, value, trusted):
 
 
 @app.job(effect=True)
-def plan_for_lua(order: str) -> str:
+def wire(order: str) -> str:
     record()
     raise ConnectionResetError("no receipt")
 
@@ -249,7 +249,7 @@ def plan_for_lua(order: str) -> str:
 paying = app.flow("paying", input=str, output=str)
 
 
-@paying.child(plan_for_lua)
+@paying.child(wire)
 def pay(order: str = paying.input) -> str:
     return order
 

@@ -27,6 +27,7 @@ from onward.agents import (
     supervisor,
 )
 from onward.client.report import snapshot_of
+from onward.coordinator.state import RUN_INPUT
 from onward.ledger.journals import read_journal
 from tests.support.journal import entries, events, folder, is_on, record, seen, switch_on, wait_at
 from tests.support.runs import children, in_status
@@ -377,7 +378,7 @@ class TestOnSharedWorkers:
         rounds = rounds_of(report, "lead")
         assert [(one["number"], one["stopped"]) for one in rounds] == [(1, False), (2, True)]
         assert rounds[0]["dispatches"][0]["goal"] == "use **********"
-        given = snapshot_of(dispatched(run)[0].report()).field("input").decode()
+        given = snapshot_of(dispatched(run)[0].report()).value(RUN_INPUT).decode()
         shown = json.dumps([rounds, states(run), report.value, given])
         assert "hunter2" not in shown
         assert "swordfish" not in shown

@@ -132,12 +132,12 @@ doubtful = app.flow("doubtful", input=list[int], output=int)
 
 
 @doubtful.map(effect=True, idempotent=True, retry=Retry(0))
-def plan_for_lua(n: int = each(doubtful.input)) -> int:
+def wire(n: int = each(doubtful.input)) -> int:
     raise UncertainError("no receipt")
 
 
 @doubtful.result()
-def wired(amounts: list[int] = needs(plan_for_lua)) -> int:
+def wired(amounts: list[int] = needs(wire)) -> int:
     return sum(amounts)
 
 

@@ -44,7 +44,10 @@ class Site:
 
         for name, options in declared.items():
             app.schedule(name, run=report, **{"overlap": "allow"} | options)
-        announcer = Announcer(runtime_of(app), "worker", checked_release(app, app.schedules.compile()))
+        app.load()
+        announcer = Announcer(
+            runtime_of(app), "worker", checked_release(app._client, app.policy, app.schedules.compile())
+        )
         announcer.announce()
         announcer.follow()
 
