@@ -16,10 +16,8 @@ from onward.runtime.app_runtime import AppRuntime
 from onward.runtime.background import Background
 from onward.runtime.pool_child import TICK, Child
 from onward.runtime.recovery import Cause, Loss
-from onward.runtime.results import RESULT_SECONDS
 from onward.runtime.slots import Slot
 
-STALLED_SECONDS = 0.003  # a child that is still finishing attempts will send their results itself
 UNBEGUN_SECONDS = 0.12  # with two ticks and two calls, work that is not begun is back within 250 ms
 STARTING_SECONDS = 5
 QUARANTINES = 14  # each halving leaves an innocent half running, and 4,096 attempts take twelve
@@ -134,8 +132,7 @@ class ChildMonitor:
             slot.woken_at = 0
             self.hurry_heartbeat()  # its message did not reach the ledger, so another process gets one
         results = slot.results
-        is_late = 0 < results.oldest() < now - RESULT_SECONDS and results.added_at < now - STALLED_SECONDS
-        if is_late and results.version() != child.committed:
+        if results.are_late(now) and results.version() != child.committed:
             submit("children", ("results", slot.number), partial(self._commit_results, child))
         number, revoked = slot.session_count, slot.revoked
         if revoked > slot.begun and (number, revoked) != child.taken_back:

@@ -14,6 +14,7 @@ from onward.ledger.attempts import Settlement
 RESULT_SECONDS = 0.008  # with a tick of the main process and its call, a result reaches Redis within 20 ms
 _CAPACITY = 1 << 20
 _SENDING_SECONDS = 0.05  # how long a call to the ledger is left to deliver what it carries
+_STALLED_SECONDS = 0.003  # a child that is still finishing attempts will send their results itself
 _LENGTH = 4
 
 _pack = msgspec.msgpack.Encoder().encode
@@ -41,7 +42,7 @@ class _Buffer(ctypes.Structure):
 class SharedResults(ctypes.Structure):
     """One buffer takes new results while the other's are on their way to the ledger."""
 
-    _fields_ = (("added_at", ctypes.c_double), ("buffers", _Buffer * 2))
+    _fields_ = (("added_at", ctypes.c_double), ("calling_since", ctypes.c_double), ("buffers", _Buffer * 2))
 
     def version(self) -> tuple[int, ...]:
         """Changes with every result that is added."""
@@ -50,6 +51,11 @@ class SharedResults(ctypes.Structure):
     def oldest(self) -> float:
         """Since when a result has been waiting, or 0."""
         return min((buffer.since for buffer in self.buffers if buffer.size), default=0.0)
+
+    def are_late(self, now: float) -> bool:
+        """Whether the main process must commit them. It could not be quicker than a call that is under way."""
+        is_stalled = self.added_at < now - _STALLED_SECONDS and self.calling_since < now - _SENDING_SECONDS
+        return is_stalled and 0 < self.oldest() < now - RESULT_SECONDS
 
     def read(self) -> list[Settlement]:
         """From the main process: the results that the ledger may not have yet."""

@@ -78,7 +78,9 @@ class LedgerSession:
             self._describe_process()
         request = (settlements, 0 if slot.draining else room, side_by_side, in_turn, woken, bodies)
         call = partial(attempts.complete_and_claim, runtime.ledger, self._profile, self.id, self._sequence, *request)
+        slot.results.calling_since = time.monotonic()
         reply = patiently(partial(self._confirm_writes, call), self._warn)
+        slot.results.calling_since = 0
         if not (side_by_side or in_turn or len(settlements) == CLAIM_SIZE):
             self._has_writes = self._has_writes and self._starts_write(reply)
         follow_ups, started = reply.follow_ups, reply.started
