@@ -135,7 +135,7 @@ class PoolProcess:
             os._exit(0)
 
     def take_signals(self) -> None:
-        """An exit could land in a finaliser or in Celery's own work, so only a task that is terminated gets one."""
+        """An exit could be raised in a finaliser or in Celery's own code, so only a terminated task gets one."""
 
         def retire(*_: object) -> None:
             self.slot.signalled = 1

@@ -1,4 +1,4 @@
-"""An app's inner side, on which its runs, dead letters, schedules and drills all rest."""
+"""What an app's runs, dead letters, schedules and drills share in one process: its runtime and its waits."""
 
 from onward.client.waiting import Waiting
 from onward.errors import NotFoundError

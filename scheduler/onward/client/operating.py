@@ -68,7 +68,7 @@ class ReplayRequest:
         return self.from_step is None and self.input is NOTHING and not self.resolve
 
     def checked(self, runtime: AppRuntime, decision: Decision) -> interventions.Replay:
-        """The wish for one run, with its values checked by their schemas, and by their types if the code is here."""
+        """The replay of one run, with its values checked by their schemas, and by their types if the code is here."""
         plan = decisions.todays_plan(runtime, decision.plan.name) or decision.plan
         data = None if self.input is NOTHING else encode_input(plan, self.input)
         if data and (graph := corrections.code_for(runtime, plan)):

@@ -41,7 +41,7 @@ class ReadAhead:
         self._read = {}
 
     def take(self, position: int, run_id: str) -> runs.Snapshot | None:
-        """The run if it has settled and its turn has come; else the caller must wait for it."""
+        """The run if it was, or can now be, read ahead. With `None` the caller must wait for it as usual."""
         in_order, self._expected = position == self._expected and position > 0, position + 1
         snapshot = self._read.pop(run_id, None)
         if snapshot and time.monotonic() - self._read_at < FRESH_SECONDS:

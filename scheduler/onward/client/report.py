@@ -36,7 +36,7 @@ def moment(ms: int) -> datetime:
 
 @dataclass(frozen=True)
 class AttemptRecord:
-    """One call of a handler. `decision` is the coordinator's, in words; `read` has the inputs' versions."""
+    """One call of a handler. `decision` says in words what followed; `read` has the inputs' versions."""
 
     id: str
     role: str

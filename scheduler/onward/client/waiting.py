@@ -34,7 +34,7 @@ class _Wait:
         self.outage: tuple[float, UnavailableError] | None = None
 
     def failed(self, error: UnavailableError) -> None:
-        """A wait outlives a restart of Redis, but not its absence."""
+        """A wait outlives a restart of Redis, and raises once Redis has been away for `OUTAGE_PATIENCE`."""
         self.outage = self.outage or (time.monotonic(), error)
         if time.monotonic() - self.outage[0] > OUTAGE_PATIENCE:
             raise error
@@ -88,11 +88,11 @@ class Waiting:
             )
 
     def wait(self, run_id: str, timeout: Duration | None, settled: bool) -> runs.Snapshot:
-        """The run once it has ended."""
+        """The run once it has ended. Until then a read answers 0, and has the ledger notify this process."""
         ledger, notices, wait = self._runtime.ledger, self._own_notices(), _Wait(run_id, timeout)
         self._refuse_a_stall(wait, blocks=True)
         command = self._command(run_id, notices, settled)
-        told = threading.Lock()  # a far cheaper event
+        told = threading.Lock()  # used as an event, which costs far more
         told.acquire()
 
         def tell() -> None:

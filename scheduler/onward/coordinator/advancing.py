@@ -20,7 +20,7 @@ PROPOSAL_RETRY_MS = 1000
 
 
 def advance(decision: Decision) -> None:
-    """Move every step that can move, then pass the run through the gate."""
+    """Move every step that can move, start undos, add dead letters, and have the gate give the run's status."""
     plan, run, head = decision.plan, decision.run, decision.head
     if head.proposal and not head.cancelled:
         decision.wake(run.now + PROPOSAL_RETRY_MS)  # only a process with the flow's code can judge it
@@ -128,7 +128,7 @@ def _has_missing(inputs: dict[str, StepState]) -> bool:
 
 
 def _wind_down(decision: Decision, unsettled: set[str]) -> None:
-    """Other branches finish, unless the flow fails fast. Nobody is asked to decide for a lost run.
+    """Other branches finish, unless the flow fails fast. No signal is awaited for a run that must fail.
 
     Nothing runs again after a repair either, so what waits for that is stopped.
     """

@@ -5,7 +5,7 @@ that it holds. An exception that was only being handled at the time, its `__cont
 
 - Outside a write it is followed, since many wrappers forget `from`, but never out of an error that looks like
   a bug in the handler.
-- In a write it can only add doubt. A refused connection proves nothing if an earlier one was dropped.
+- In a write it can only make the failure uncertain. A refused connection proves nothing if an earlier one was dropped.
 
 A write that failed is uncertain, unless the handler names the kind itself or the error proves that nothing was
 written: it is a rejection, and it shows that it answers the first and only sending of a request that writes.

@@ -84,7 +84,7 @@ class Decision:
 
 
 def keeping_history(old: StepState, new: StepState) -> Move:
-    """A first success is not logged, since its unit says it all. Log it before the unit moves on."""
+    """A first success is not logged, since the unit's state shows it. Log it before that state is replaced."""
     if old.logged or not old.started or not old.answered:
         return Move(new)
     new.logged = 1

@@ -175,7 +175,7 @@ def _reads_input(plan: Plan, step: StepPlan) -> bool:
 
 
 def _resolve_writes(decision: Decision, resolved: Mapping[str, bytes | None]) -> list[str]:
-    """Take the operator's word on uncertain writes. Gives the steps that now have a value."""
+    """Apply what the operator says of uncertain writes. Gives the steps that now have a value."""
     write_uncertain = [step for step in decision.plan.steps if decision.state(step).write_uncertain]
     for name in resolved:
         if name.partition("[")[0] not in [step.name for step in write_uncertain]:

@@ -1,4 +1,4 @@
-"""The ladder: what one unit does after a success or a failure. Every rung has a next one."""
+"""The ladder: what a unit does after an attempt. A failure goes to a retry, a fallback, a compensator, and the end."""
 
 from dataclasses import dataclass
 from dataclasses import replace as amended
@@ -16,7 +16,7 @@ MAX_CRASHES = 3
 
 @dataclass(frozen=True, slots=True)
 class RetryContext:
-    """Where a unit stands: its step, and what the ladder may not work out for itself."""
+    """A unit's step, and the time and randomness that the ladder is given so that it stays pure."""
 
     step: StepPlan
     is_item: bool = False
@@ -138,7 +138,7 @@ def logged(move: Move, attempt: StepState, took: float, failure: Failure | None 
 
 
 def descend(retry_context: RetryContext, state: StepState) -> Move:
-    """Leave the current handler for the next fallback, else the compensator, else the final rung."""
+    """Leave the current handler for the next fallback, else the compensator, else `conclude`."""
     step = retry_context.step
     if state.write_uncertain:
         return _stay_uncertain(state)
@@ -161,7 +161,7 @@ def descend(retry_context: RetryContext, state: StepState) -> Move:
 
 
 def conclude(retry_context: RetryContext, state: StepState, status: StepStatus | None = None) -> Move:
-    """The final rung: skip or abort. A blocked or late unit keeps `status` and gets the same treatment."""
+    """A final failure: skip the unit, or abort the run. A blocked or late unit ends here too, with `status`."""
     step = retry_context.step
     aborts = step.aborts and (not retry_context.is_item or step.min_ok == 1)
     ended = replace(state, phase=Phase.IDLE, awaiting=False, aborted=aborts, draft="", reason="")
@@ -172,7 +172,7 @@ def conclude(retry_context: RetryContext, state: StepState, status: StepStatus |
 
 
 def _next_fallback(retry_context: RetryContext, state: StepState) -> str | None:
-    """The role of the fallback that may take over. None may while a write is in doubt."""
+    """The role of the fallback that may take over. None may while a write is uncertain."""
     step = retry_context.step
     if not step.use_fallback or not is_forward(state.role) or state.write_uncertain or retry_context.lists_items:
         return None
@@ -197,7 +197,7 @@ def _after(retry_context: RetryContext, state: StepState, failure: Failure, *, l
             retry_context, state, brief
         )
     else:
-        # A source that has no answer must not hide the fault that came before it.
+        # A fallback that finds no answer must not hide the fault that came before it.
         hides_fault = failure.kind is Kind.GAP and state.role != RUN and state.error
         failed = replace(state, error=state.error if hides_fault else brief)
         failed.write_uncertain = state.write_uncertain or failure.kind is Kind.UNCERTAIN
@@ -228,7 +228,7 @@ def _retry(
         return None
     else:
         delay = retry_after
-    # Repeating an idempotent write is how it gets resolved, and resolving is not on the run's clock.
+    # Repeating an idempotent write is how it gets resolved, and the run's timeout does not limit that.
     if (
         is_forward(state.role)
         and not state.write_uncertain

@@ -1,6 +1,6 @@
 """Writes whose results come after their attempts were given up for lost, as from a worker that was frozen.
 
-Such a result is never dropped. It resolves the doubt, or its write is undone, or it becomes a dead letter.
+Such a result is never dropped. It resolves an uncertain write, or the write is undone, or it becomes a dead letter.
 """
 
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ class LateResult:
 def judge(
     retry_context: ladder.RetryContext, state: StepState, history: Sequence[Entry], late: LateResult, cancelled: bool
 ) -> tuple[Move, LateWrite | None] | None:
-    """The unit's next state, and what its run must hear. `None` if the result is no news."""
+    """The unit's next state, and a note for its run's next decision. `None` if the result changes nothing."""
     own = [entry for entry in history if (entry.worker, entry.started) == (late.state.worker, late.state.started)]
     if len(own) != 1 or not own[0].lost or not is_forward(own[0].role):
         return None  # it was committed in time, or has been judged already
@@ -125,6 +125,6 @@ def _review_step(decision: Decision, step: StepPlan, news: LateWrite) -> None:
 
 
 def _stands_alone(decision: Decision, step: StepPlan) -> bool:
-    """Whether nothing else was stopped or undone because of the doubt, so that the run can still complete."""
+    """Whether nothing else was stopped or undone because of the uncertain write, so that the run can still complete."""
     others = (state for name, state in decision.run.states.items() if name != step.name)
     return not any(state.role == UNDO or state.status is StepStatus.CANCELLED or state.aborted for state in others)

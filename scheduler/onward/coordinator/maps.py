@@ -14,7 +14,7 @@ LOOK_AGAIN_MS = 200
 
 
 def review_map(decision: Decision, step: StepPlan) -> None:
-    """End a map whose items have ended, and again when their repairs or undos have."""
+    """End a map whose items have ended, and work out its status again when their repairs or undos have."""
     state, tally = decision.state(step), decision.tally(step)
     if state.phase is Phase.OPEN and state.role == UNDO:
         if not tally.busy:

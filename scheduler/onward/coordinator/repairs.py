@@ -64,7 +64,7 @@ def update_flag(decision: Decision) -> None:
 def rerun_outdated(decision: Decision) -> bool:
     """Run again what read a draft that was repaired, or left a question that was answered.
 
-    That is done once all is quiet, or for a step that waits for it, once nothing reads the old values.
+    That is done once no step is at work, or for a step that waits for it, once nothing reads the old values.
     """
     plan, run = decision.plan, decision.run
     is_quiet = not any(_is_busy(decision, step) for step in plan.steps)

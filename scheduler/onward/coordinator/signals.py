@@ -30,7 +30,7 @@ def await_signal(decision: Decision, step: StepPlan) -> None:
 
 
 def check_clock(decision: Decision, step: StepPlan) -> None:
-    """Send a signal whose time is up down its ladder."""
+    """Fail a signal whose time is up, which leads to its fallback or its default."""
     state = decision.state(step)
     if state.phase is not Phase.PARKED or not state.due:
         return

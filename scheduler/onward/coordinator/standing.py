@@ -16,7 +16,7 @@ def was_replaced(step: StepPlan, state: StepState) -> bool:
 
 
 def has_written(step: StepPlan, state: StepState, tally: Tally) -> bool:
-    """Whether something that the step wrote, itself or through children, is or may be in the world."""
+    """Whether something that the step wrote, itself or through children, has or may have taken effect."""
     if step.is_map:
         return step.writes and bool(tally.ok or tally.spawned or (tally.write_uncertain and state.write_uncertain))
     return step.writes and (state.write_uncertain or ((state.answered or state.spawned) and not state.undone))

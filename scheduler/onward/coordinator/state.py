@@ -18,7 +18,7 @@ _REDONE = frozenset(
     {StepStatus.FAILED_FINAL, StepStatus.SKIPPED, StepStatus.BLOCKED, StepStatus.CANCELLED, StepStatus.UNDONE}
 )
 
-# Fields that are stored under shorter names.
+# Fields that are stored under other names. The Lua sources use the left ones, which `ledger/library.py` replaces.
 STORED_NAMES = {
     "write_uncertain": "unsure",
     "needs_admission": "doubt",
@@ -62,8 +62,8 @@ CLEANUP_ROLES = frozenset({COMPENSATE, UNDO})
 def must_finish(phase: Phase, is_cleanup: bool, lists_items: bool, is_unresolved: bool, acts: bool) -> bool:
     """Whether a unit goes on although its run no longer waits for it. The ledger's scripts get this as a table.
 
-    That is a compensator or an undo; a write that is uncertain, or a step whose work goes on elsewhere, which
-    are both unresolved; and a running step that acts, which is a write or one that may start such work.
+    True for a compensator or an undo (`is_cleanup`); for an uncertain write, or a step whose child runs or task go on
+    (`is_unresolved`); and for a running attempt that may write or start such work (`acts`).
     """
     if phase is Phase.IDLE or is_cleanup:
         return phase is not Phase.IDLE
@@ -97,9 +97,9 @@ class _Admission(_Position):
 
     waiting: int = -1  # inputs that have not ended; -1 is all of them
     needs_admission: bool = False  # an input ended without a plain value, so the coordinator must admit it
-    awaiting: bool = False  # it has everything but a signal or a repair
+    awaiting: bool = False  # it lacks only a signal, or an input that is being repaired
     deadline: int = 0
-    late: tuple[str, ...] = ()
+    late: tuple[str, ...] = ()  # the inputs that missed its deadline
     chord: bool = False  # one of its branches has left its process, so it runs as the body of a chord
 
 
@@ -112,11 +112,11 @@ class _LatestAttempt(_Admission):
     started: int = 0
     took: float = 0.0
     read: dict[str, int] = {}  # versions of the inputs, where they are not 1
-    logged: int = 0
+    logged: int = 0  # attempts in its history
 
 
 class _Failures(_LatestAttempt):
-    """Its way down the ladder."""
+    """Its failures and crashes so far."""
 
     attempts: int = 0  # of the primary handler
     tries: int = 0  # failures charged to the current role
@@ -158,13 +158,13 @@ class StepState(_MapPass):
     The parts are base classes, so that the scripts decode one flat record.
     """
 
-    version: int = 1
-    draft: str = ""
+    version: int = 1  # grows with each repair, replay or rerun
+    draft: str = ""  # PARTIAL, DEFAULT or STALE
     untrusted: bool = False
     gap: str = ""  # what its value lacks
     has_questions: bool = False  # it left an open question
     basis: dict[str, str] = {}  # of a signal: by "reader|input", a digest of the value that its answer counts for
-    aborted: bool = False
+    aborted: bool = False  # its failure fails the run
     causes: tuple[str, ...] = ()  # the steps that blocked it
     stuck: Failure | None = None  # its compensator or undo gave up
     undone: bool = False
@@ -172,12 +172,12 @@ class StepState(_MapPass):
 
     @property
     def closed(self) -> bool:
-        """Whether the main path is done with it."""
+        """Whether it has ended on the main path. Its compensator or undo may still be running."""
         return self.status not in UNFINISHED
 
     @property
     def answered(self) -> bool:
-        """Whether it has a value of its own making."""
+        """Whether one of its handlers gave its value, which is then no draft or default."""
         return self.status in ANSWERED
 
     @property
@@ -210,7 +210,7 @@ class Tally(Struct, omit_defaults=True, rename=STORED_NAMES):
     running: int = 0
     closed: int = 0
     ok: int = 0
-    valued: int = 0
+    valued: int = 0  # those with a value, a draft or a default
     degraded: int = 0
     repairing: int = 0
     repaired: int = 0
@@ -218,10 +218,10 @@ class Tally(Struct, omit_defaults=True, rename=STORED_NAMES):
     gaps: int = 0
     faults: int = 0
     blocked: int = 0
-    busy: int = 0  # may not be cut short
+    busy: int = 0  # those for which `must_finish` is true
     write_uncertain: int = 0
     spawned: int = 0
-    asking: int = 0
+    asking: int = 0  # those that wait for a person
     undone: int = 0
     undo_failed: int = 0
     compensation_failed: int = 0
@@ -246,7 +246,7 @@ class Proposal(Struct, omit_defaults=True):
     by: str = ""
     from_step: str = ""
     resolved: dict[str, str] = {}  # JSON by write, or "" for one that did not happen
-    cancelled: bool = False  # whether the run was
+    cancelled: bool = False  # whether the run was cancelled when this was proposed
 
 
 class LateWrite(Struct, omit_defaults=True, tag=True):
@@ -260,7 +260,7 @@ class LateWrite(Struct, omit_defaults=True, tag=True):
 
 
 class Head(Struct, omit_defaults=True, rename=STORED_NAMES):
-    """What belongs to a run as a whole."""
+    """What belongs to a run as a whole. The scripts also keep `watchers` (who waits) and `bytes` (its values' size)."""
 
     plan: str
     status: RunStatus
@@ -276,15 +276,15 @@ class Head(Struct, omit_defaults=True, rename=STORED_NAMES):
     parent: str = ""
     depth: int = 0
     trace: dict[str, str] = {}
-    ended: bool = False  # the main path
-    settled: bool = False  # compensators and undos too
+    ended: bool = False  # the main path has ended
+    settled: bool = False  # compensators and undos have ended too
     cancelled: bool = False
     cancel_id: str = ""  # of the latest call that cancelled it
     overdue: tuple[str, ...] = ()  # what was unfinished when time ran out
-    needs_gate: bool = False  # only the gate can tell its status
+    needs_gate: bool = False  # not every step was a success, or it had a decision, so Lua may not complete it
     decide_every_step: bool = False  # every step's end needs a decision
     barrier: bool = False  # a map waits for all of the map before it
-    has_questions: bool = False  # or had any
+    has_questions: bool = False  # it has, or once had, a question for a person
     provisional: bool = False  # a repair may yet change a value, so only the coordinator starts a write
     replays: int = 0
     earlier_inputs: int = 0

@@ -77,7 +77,7 @@ class _Parent(Resumable, Protocol):
 
 
 def child_runs() -> ChildRuns:
-    """Those of the running step."""
+    """The child runs of the running step."""
     return cast(_Parent, resumable()).child_runs
 
 

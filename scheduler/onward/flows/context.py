@@ -13,7 +13,7 @@ from onward.statuses import StepStatus
 
 @dataclass(frozen=True, slots=True)
 class InputMarks:
-    """The two marks of an input, and which version of it was read."""
+    """An input's status and trust, and which version of it was read."""
 
     status: StepStatus
     trusted: bool

@@ -16,7 +16,7 @@ RUN, FALLBACK, COMPENSATE, RECONCILE, UNDO = "run", "fallback", "compensate", "r
 
 
 def is_forward(role: str) -> bool:
-    """Whether the role tries for the step's own value, and so lives on the run's clock."""
+    """Whether the role tries for the step's own value, so that the run's timeout applies to it."""
     return role == RUN or role.startswith(FALLBACK)
 
 
@@ -151,7 +151,7 @@ class Plan(Struct, omit_defaults=True, dict=True, rename={"trial_of": "drill"}):
     result: str
     input_type: str
     schemas: dict[str, dict[str, Any]] = {}  # by step; "" is the input, and a map's is of one item
-    parameters: tuple[str, ...] | None = None  # a job's
+    parameters: tuple[str, ...] | None = None  # the names of a job's parameters; None for any other flow
     timeout: float | None = None
     conflict_timeout: float = 86400.0
     fail_fast: bool = False
@@ -281,7 +281,7 @@ def required_sources(step: StepPlan) -> set[str]:
 
 
 def with_final_actions(plan: Plan) -> Plan:
-    """Settle, for each step, whether its final failure aborts the run."""
+    """Work out, for each step, whether its final failure aborts the run."""
     needed: set[str] = set()
     steps = []
     for step in reversed(plan.steps):

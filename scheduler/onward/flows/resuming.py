@@ -55,7 +55,7 @@ class Resumable(Context, Protocol):
 
     @property
     def failures(self) -> int:
-        """How often the handler has failed in this life. Crashes do not count."""
+        """How often the handler has failed since `life` last changed. Crashes do not count."""
 
     @property
     def now(self) -> float:

@@ -1,4 +1,4 @@
-"""Steps, maps and signals, and the handlers that can be hung on them."""
+"""Steps, maps and signals, and the further handlers that they can declare."""
 
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, Unpack, overload
@@ -29,7 +29,7 @@ class Undoing(Protocol[T]):
 
 
 class Ladder(Node, Generic[T]):
-    """The rungs that a step with values of type `T` can declare."""
+    """The fallbacks, compensator, reconciler and undo that a step with values of type `T` can declare."""
 
     def fallback(self, *misuse: None, **options: Unpack[HandlerOptions]) -> Returning[T]:
         """Declare another way to the same value. Several are tried in order, on the `fallback` queue."""

@@ -21,7 +21,7 @@ from onward.statuses import StepStatus
 
 LAST_NUMBER = 2**52
 _ARRAY_HEADER = 1  # without it a short array is a row of values, which Lua reads without making a table
-FACTS_HEADER = b"\x9d"  # that of the 13 facts of a settlement
+FACTS_HEADER = b"\x9d"  # MessagePack's header for an array of 13, which a settlement's facts are sent without
 _SUCCESS = StepStatus.SUCCESS
 
 Settlement: TypeAlias = tuple[bytes, bytes, bytes]
@@ -29,7 +29,7 @@ Settlement: TypeAlias = tuple[bytes, bytes, bytes]
 
 
 class Work:
-    """A unit that was started, with its inputs if they were few and small."""
+    """A unit that a claim has started, with its inputs if they were few and small."""
 
     __slots__ = ("abandoned", "argument", "head", "inputs", "item", "key", "ref", "run_id", "state", "step", "upstream")
 
@@ -72,7 +72,7 @@ class ProcessProfile(Struct, omit_defaults=True):
     capacity: int  # the most attempts that run side by side
     batch: int  # the most sync attempts in one claim; with 1 it takes from the ready lists only when woken
     threads: bool = False  # sync handlers run side by side too
-    suspects: bool = False  # it takes one group of suspects, and nothing else
+    suspects: bool = False  # it takes one group of attempts that are suspected of a crash, and nothing else
     before: int = 0  # it takes whatever was ready before this time, to give it up as stranded
 
 
@@ -80,7 +80,7 @@ class FollowUps(Struct):
     """What a call leaves for its caller to do."""
 
     decide: list[str] = []  # each also has a timer, in case the caller dies
-    refused: list[int] = []  # the positions of the writes whose attempts no longer owned their units
+    refused: list[int] = []  # among the settlements, the positions of writes whose token was refused
     more: bool = False  # another call could claim more at once
     lost: bool = False  # the session has ended, and with it every attempt that it had
 
@@ -111,8 +111,8 @@ def complete_and_claim(
 ) -> ClaimReply:
     """Settle and start, in one round trip.
 
-    The process has `room` for more attempts, some under way `side_by_side`, and `in_turn` sync ones yet to begin.
-    `woken` says that a Celery message has sent it, and `bodies` are the arguments of chords' bodies.
+    The process has `room` for more attempts. It has `side_by_side` ones under way, and `in_turn` sync ones that it has
+    yet to begin. `woken` says that it got a Celery message. If that was a chord's body, `bodies` names its join.
     """
     flat = settlements[0] if len(settlements) == 1 else [part for one in settlements for part in one]
     request = records.pack((session, sequence, room, side_by_side, in_turn, woken, bodies))[_ARRAY_HEADER:]

@@ -8,7 +8,7 @@ UPGRADED_FORMATS = frozenset({"1", UPGRADING})
 DAY_MS = 86_400_000
 HEARTBEAT_MS = 500
 WATCH_MS = 10_000  # between a worker's looks at the server's memory and evictions
-KEEP_STOPS_MS = 10_000  # a worker that was silent for half of this looks at all of its attempts instead
+KEEP_STOPS_MS = 10_000  # a worker that was silent for half of this checks all of its attempts for stops
 LARGE_FLOW = 100  # steps, past which a decision takes long enough to be shared and locked
 
 CLAIM_SIZE = 1024  # the most attempts in one claim, so that an attempt's number tells which call claimed it

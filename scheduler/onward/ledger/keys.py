@@ -56,14 +56,14 @@ class Key(StrEnum):
     DRILLS = "drills"
     PENDING_DRILLS = "drills:pending"
     STATS = "stats"
-    CONFIRM = "confirm"  # never stays: writing it gives WAIT something to wait for
     MEMORY = "memory"
     CANARY = "canary:"
     VIRTUAL_TIME = "now"
 
-    # Channels. Those are shared by a server's databases, so the workers' ends in the database's number.
+    # Channels. A server's databases share them, so that of the workers ends in the database's number.
     WORKER_CHANNEL = "notices:"
     WAITER_CHANNEL = "ended:"
+    CONFIRM = "confirm"  # nobody listens: a message is replicated, which gives WAIT something to wait for
 
 
 CHORE_KEYS = (Key.UNARMED_SCHEDULES, Key.PENDING_DRILLS)  # while one of these exists, workers do their chores

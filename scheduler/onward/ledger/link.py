@@ -52,7 +52,7 @@ class Link:
             connection = self._idle.pop()
         except IndexError:
             return self.call_many((command,))[0]
-        # The usual case, with nothing around it. redis-py closes a connection whose exchange was cut short.
+        # The usual case, kept short for speed. redis-py closes a connection whose round trip was interrupted.
         try:
             connection.send_packed_command((pack_command(command),), False)
             reply = connection.read_response()
@@ -123,7 +123,7 @@ class Link:
         return replies
 
     async def try_on_loop(self, commands: Sequence[Command]) -> list[Any] | None:
-        """The replies to a few small commands without a thread, or `None` if that is not the way or went wrong."""
+        """The replies to a few small commands without a thread, or `None` if the caller must use `call_many`."""
         packed = b"".join(map(pack_command, commands)) if len(commands) <= FEW_COMMANDS else None
         sentinels = self.address.sentinels
         if not packed or len(packed) > SOCKET_BUFFER or (sentinels and sentinels.is_due()):

@@ -35,7 +35,7 @@ def input_fields(plan: Plan, step: StepPlan, is_item: bool, *, with_input: bool 
 
 
 def plan_for_lua(plan: Plan) -> bytes:
-    """The wiring as JSON. What is unset is left out, since Lua takes JSON's null for true."""
+    """The plan as the scripts read it, in JSON. What is unset is left out, since Lua takes JSON's null for true."""
     clocks: dict[str, list[str]] = {}
     for step in plan.steps:
         for branch in plan.branches(step) if step.deadline else ():

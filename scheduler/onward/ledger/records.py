@@ -1,4 +1,4 @@
-"""The stored form of records: MessagePack, which the scripts read and write too."""
+"""The stored form of records: MessagePack for those that the scripts read and write too, and JSON for the others."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -43,5 +43,5 @@ def delay_of(move: Move) -> int:
 
 
 def move_arguments(move: Move) -> tuple[bytes, int, bytes, bytes]:
-    """A move as the scripts take it: unit, delay in ms, value and history entry."""
+    """A move as the scripts take it: state, delay in ms, value and history entry."""
     return pack(move.state), delay_of(move), move.value or b"", to_json(move.entry) if move.entry else b""

@@ -50,7 +50,7 @@ def announce(ledger: Ledger, worker: str, release: Release) -> None:
 
 
 def read_live(ledger: Ledger) -> tuple[bytes, list[Release]]:
-    """A mark that is empty unless they have changed since they were put in force, and the releases, oldest first."""
+    """The count of changes that are not in force yet, which is empty for none; and the live releases, oldest first."""
     changes, *found = ledger.run("read_releases")
     read = msgspec.json.Decoder(Release).decode
     return changes, [msgspec.structs.replace(read(stored), first_seen=seen) for seen, stored in sorted(found)]

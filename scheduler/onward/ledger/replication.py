@@ -16,7 +16,7 @@ from onward.ledger.link import Command, Link
 WAIT_MS = 250  # between two looks at the replicas and the sentinels
 LAG_SECONDS = 2.0  # a replica that takes longer is left behind, if another has the change
 GIVE_UP_SECONDS = 4.0
-TRUST_SECONDS = 1.0  # for the news that there is no replica, and for the sentinels' word
+TRUST_SECONDS = 1.0  # how long it is believed that there is no replica, or that the sentinels agree
 
 _INFO: Command = ("INFO", "replication")
 _REPLICA = re.compile(rb"^slave\d+:(.*),state=online,offset=(\d+),lag=(\d+)", re.MULTILINE)
@@ -132,7 +132,7 @@ class Replicas:
         return max(len(replicas.keys() - self._lagging), min(len(replicas), 1), self.minimum or 0)
 
     def _is_vouched_for(self, moves: int, copies: int, progress: Progress) -> bool:
-        """A replica that is promoted leaves the old master's list, so the word holds while the list is the same."""
+        """A replica that is promoted leaves the old master's list, so the sentinels are asked again if it changes."""
         situation, now = (moves, copies, progress.history, set(progress.replicas)), time.monotonic()
         vouched, until = self._vouched
         if self._sentinels is None or (situation == vouched and now < until):

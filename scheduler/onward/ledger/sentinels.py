@@ -97,7 +97,7 @@ class Sentinels:
             else:
                 self._places = [place, *(other for other in self._places if other != place)]
                 return opinion
-        self._ask_at += 10 * (time.monotonic() - began)  # silent sentinels must not slow a master that is well
+        self._ask_at += 10 * (time.monotonic() - began)  # silent sentinels must not slow the calls to a healthy master
         raise MasterNotFoundError(f"no sentinel names a master for {self._name!r} ({'; '.join(errors)})")
 
     def _ask_all(self, first: Opinion) -> list[Opinion]:

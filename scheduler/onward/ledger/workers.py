@@ -1,4 +1,4 @@
-"""A worker's main process's side of the ledger: its heartbeat, and the notices that bring one forward."""
+"""The calls of a worker's main process: its heartbeat, and the notices that ask for an earlier one."""
 
 from collections.abc import Callable
 from typing import Any

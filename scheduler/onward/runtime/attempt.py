@@ -47,7 +47,7 @@ class Attempt(AttemptContext):
     called = False
     passed_guards = False
     timed_out = False
-    announced = False  # to Flower
+    announced = False  # its start was reported to Flower
     kill_at = 0.0
     cost = 0.0  # how long an async handler has kept its loop busy
     arguments: dict[str, Any] = {}  # noqa: RUF012  # replaced, never changed
@@ -56,7 +56,7 @@ class Attempt(AttemptContext):
 
     @property
     def retry_context(self) -> ladder.RetryContext:
-        """The unit's place, for the ladder."""
+        """What the ladder needs besides the unit's state."""
         left = None if self.run_left is None else self.run_left - (time.monotonic() - self.began)
         return ladder.RetryContext(self.bound.step, self.bound.is_item, left, random.random())
 
@@ -190,7 +190,7 @@ class Attempt(AttemptContext):
         retry_context = self.retry_context
         failure = self._classify(error, write=self.called and retry_context.is_write(state.role))
         if failure.kind is Kind.UNCERTAIN and self.bound.step.child_writes and self.bound.is_forward:
-            # The doubt is the child's to resolve. Until then no fallback may act in its place.
+            # A write of the child run is uncertain. Until that is resolved, no fallback may act in its place.
             aborted = replace(state, status=StepStatus.FAILED_FINAL, phase=Phase.IDLE, aborted=True, draft="")
             move = Move(replace(aborted, error=amended(failure, traceback="")), "aborted")
         else:
@@ -220,7 +220,7 @@ class Attempt(AttemptContext):
     def _classify(self, error: BaseException, *, write: bool) -> Failure:
         retry, frames = self.bound.handler.retry, error.__traceback__
         while frames and frames.tb_next and frames.tb_frame.f_globals.get("__package__") == __package__:
-            frames = frames.tb_next  # the way into the handler is the same every time
+            frames = frames.tb_next  # leave out the worker's own frames
         if self.timed_out and not isinstance(error, StepError):
             # However the handler took the interruption, the cause is that its time was up.
             error = StepTimeout(f"no answer in {self.timeout:g} s")
@@ -248,7 +248,7 @@ class Attempt(AttemptContext):
         state.took = elapsed * 1000
         state.attempts += started.role == RUN and not bound.lists_items
         state.reason, state.since, state.due, state.waiting, state.delegated = "", 0, 0, -1, False
-        state.suspect, state.lost = "", state.lost if failure else ()  # its process has survived it
+        state.suspect, state.lost = "", state.lost if failure else ()  # it has crashed no process
         if failure or started.logged or started.role != RUN:
             ladder.logged(move, started, state.took, failure)
         extras = self._journal.extras() if self._journal else None

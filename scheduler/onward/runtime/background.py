@@ -30,7 +30,7 @@ class Background:
         self._warned_at = 0.0
 
     def loop(self, name: str, turn: Callable[[], object], *, joined: bool = True) -> None:
-        """Call `turn` again and again, which does its own waiting."""
+        """Call `turn` again and again on a thread. It must do its own waiting."""
 
         def repeat() -> None:
             while not self.stopping.is_set():

@@ -134,7 +134,7 @@ def _item_source(step: StepPlan) -> Any:
 
 
 def bind_handler(runtime: AppRuntime, work: Work) -> BoundHandler:
-    """The routine for a unit that was started."""
+    """The handler to call for a unit that was started."""
     policy = runtime.policy
     key = (work.head.plan, work.step, work.state.role, work.item is not None)
     bound: BoundHandler | None = policy.bound_handlers.get(key)

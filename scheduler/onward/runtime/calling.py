@@ -49,7 +49,7 @@ async def call_async(attempt: Attempt, fn: Callable[..., Any], events: Events, s
 
 
 def settle_error(attempt: Attempt, error: BaseException, owner: Owner, slot: Slot) -> Settlement | None:
-    """A supervisor such as systemd signals commands too, so an attempt with one that fails then is handed back."""
+    """An attempt that fails after a signal to stop is handed back if it ran a command, which systemd signals too."""
     if (
         not (slot.signalled and owner.numbers and isinstance(error, Exception))
         or attempt.cancelled
@@ -64,7 +64,7 @@ def settle_error(attempt: Attempt, error: BaseException, owner: Owner, slot: Slo
 
 @types.coroutine
 def _measured(coroutine: Coroutine[Any, Any, Any], attempt: Attempt, slot: Slot) -> Generator[Any, Any, Any]:
-    """Await a coroutine, timing how long it keeps the loop and showing the main process that it has it."""
+    """Await a coroutine, timing how long it keeps the loop and noting in the slot whose turn it is."""
     attempt_number = attempt.work.state.attempt_number
     resume: Callable[[Any], Any] = coroutine.send
     given: Any = None

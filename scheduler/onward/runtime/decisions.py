@@ -1,4 +1,4 @@
-"""Making the coordinator's decisions stick: read the run, decide, commit, and redo it if the run moved on."""
+"""Making a decision: read the run, let the coordinator decide, commit, and start over if the run has changed."""
 
 import contextlib
 import secrets
@@ -78,7 +78,7 @@ def decide(runtime: AppRuntime, run_id: str) -> None:
 
 
 def cancel(runtime: AppRuntime, run_id: str, *, force: bool = False) -> bool:
-    """Cancel a run. The mark alone makes it hold; the decision that follows only makes it prompt."""
+    """Cancel a run. The mark alone is enough, since it sets a timer; deciding at once only stops the steps sooner."""
     cancelled = _twice(partial(runs.mark_cancelled, runtime.ledger, run_id, secrets.token_hex(8), force=force))
     if cancelled:
         with contextlib.suppress(UnavailableError):

@@ -90,11 +90,11 @@ class Engine:
             raise
 
     def finish(self) -> None:
-        """Wait for what is in flight, before the process exits."""
+        """Before the process exits: let running attempts end, and send the last events."""
         self.events.flush()
 
     def on_interrupt(self, *_: object) -> None:
-        """The main process has news: an attempt is out of time, or nobody awaits it."""
+        """Handle the main process's signal: an attempt is out of time, or nobody awaits it."""
         end = self.slot.stop_count
         if attempt_numbers := set(self.slot.stops_since(self._stops_read, end)):
             self._stops_read = end
@@ -277,4 +277,4 @@ class AsyncEngine(Engine):
 
     def _can_take_more(self) -> bool:
         has_room = len(self.running_attempts) < self.session.identity.capacity
-        return has_room or bool(self.slot.retiring)  # then it passes messages on, and must not hold Celery up
+        return has_room or bool(self.slot.retiring)  # a retiring process claims nothing, so it need not wait

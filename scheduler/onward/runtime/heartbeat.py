@@ -1,4 +1,4 @@
-"""A worker's heartbeat: it renews the lease, sweeps what is due, and hands out what follows from that.
+"""A worker's heartbeat: it renews the lease, sweeps what is due, and starts the tasks that follow from that.
 
 It beats twice a second. The ledger sends a notice of anything that is due sooner, so an idle worker does not poll.
 """
@@ -50,7 +50,7 @@ class Heartbeat:
         self._stranded = StrandedQueues(runtime)
         self._due = threading.Condition()
         self._beat_at = self._renew_at = self._complained_at = 0.0
-        self._since = 0  # the ledger's time at the last beat whose news has all been acted on
+        self._since = 0  # the ledger's time at the last beat whose reply was fully acted on
         self._has_notices = False
 
     def start(self) -> None:

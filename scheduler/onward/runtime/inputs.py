@@ -57,7 +57,7 @@ class Inputs:
         return not (self.bound.is_item and self.owner.untrusted)
 
     def must_await_answer(self) -> bool:
-        """In a run with a question: whether this is an unstarted write of a streaming map, which lists it again."""
+        """Whether this is a streaming map's write that was never called, which must wait while a question is open."""
         state = self.work.state
         is_new = state.role == RUN and not (state.attempts or state.write_uncertain or state.delegated or state.spawned)
         return is_new and self.bound.is_item and self.bound.step.writes and self.owner.streaming

@@ -20,7 +20,7 @@ from onward.runtime.slots import Slot
 
 UNBEGUN_SECONDS = 0.12  # with two ticks and two calls, work that is not begun is back within 250 ms
 STARTING_SECONDS = 5
-QUARANTINES = 14  # each halving leaves an innocent half running, and 4,096 attempts take twelve
+QUARANTINES = 14  # processes for suspects: one for each halving of 4,096 attempts, and two to spare
 
 
 class Seen(NamedTuple):
@@ -41,7 +41,7 @@ class ChildMonitor:
         self.suspects_wait = False
         self.drain_ends: float | None = None
         self.hurry_heartbeat: Callable[[], object] = lambda: None
-        self._killed: deque[int] = deque(maxlen=256)  # the ids of those that have since been removed
+        self._killed: deque[int] = deque(maxlen=256)  # the process ids of killed children that have been removed
         self._made = self._listening = 0
         self._muted, self._queues = False, b""
 
@@ -55,7 +55,7 @@ class ChildMonitor:
         return slot
 
     def expects_exit(self, pid: int) -> bool:
-        """Whether a child's end is no news: the worker is stopping, or has killed it and said why."""
+        """Whether a child's exit needs no warning: the worker is stopping, or has killed it and said why."""
         killed = any(child.slot.pid == pid and child.loss for child in list(self.children))
         return killed or pid in self._killed or self.drain_ends is not None
 

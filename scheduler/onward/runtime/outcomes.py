@@ -16,7 +16,7 @@ from onward.statuses import StepStatus
 
 
 def outcome_of(state: StepState, value: Any, key: str | int | None = None) -> Outcome[Any]:
-    """A unit's marks around its value, which is `NOTHING` if it has none."""
+    """A unit's value with its status, trust and error. The value is `NOTHING` if it has none."""
     return Outcome(value, status=state.status, trusted=state.trusted, error=state.error, key=key)
 
 

@@ -1,4 +1,4 @@
-"""The main process's watch over its children. It reads slots and sends signals, and never waits for Redis."""
+"""One pool process as the main process sees it: whether it lives, and how to interrupt or kill it."""
 
 import contextlib
 import os

@@ -32,7 +32,7 @@ class Cause(Enum):
 
     CRASH = auto()  # the process died or froze
     KILLED = auto()  # an attempt resisted its timeout or its cancellation, or kept the loop from others
-    BLAMELESS = auto()  # a drain ran out, or Redis forgot part of the conversation
+    BLAMELESS = auto()  # a drain ran out, or Redis lost some of the session's calls
     SILENT = auto()  # its worker has lost its lease, and may be dead or only cut off
     GONE = auto()  # that worker has not come back within the grace period
 
@@ -56,7 +56,7 @@ def commit(
     for page in reversed(pages) if to_front else pages:
         follow_ups = attempts.settle(runtime.ledger, page, to_front=to_front, silent_worker=silent_worker)
         undecided += follow_ups.decide
-        if not to_front:  # else they are no results, but judgments of lost attempts
+        if not to_front:  # what goes to the front was lost or not begun, and so has no late result
             late_writes.deliver(runtime, (page[position] for position in follow_ups.refused))
     for run_id in dict.fromkeys(undecided):
         decide(runtime, run_id)
@@ -87,7 +87,7 @@ def take_back(runtime: AppRuntime, session: str, numbers: range) -> None:
 
 
 def retry_context_of(runtime: AppRuntime, work: Work, now: int) -> ladder.RetryContext:
-    """A unit's place, from its stored plan alone: the worker need not have its code."""
+    """What the ladder needs, from the stored plan alone: the worker need not have its code."""
     step = runtime.policy.applied_to(runtime.ledger.plan(work.head.plan)).by_name[work.step]
     left = (work.head.deadline - now) / 1000 if work.head.deadline else None
     return ladder.RetryContext(step, work.item is not None, left, random.random())
@@ -138,7 +138,7 @@ def _crashes(state: StepState) -> int:
 
 
 def _awaits_its_worker(retry_context: ladder.RetryContext, state: StepState, crowd: Crowd) -> bool:
-    """A write may still be under way there, and a last crash would fail a step whose worker may be well."""
+    """A write may still be under way there, and a last crash would fail a step whose worker may be alive."""
     is_last_crash = crowd.size == 1 and _crashes(state) + 1 >= ladder.MAX_CRASHES
     return is_last_crash or (retry_context.is_write(state.role) and not retry_context.step.idempotent)
 

@@ -84,7 +84,7 @@ class ResultWriter:
         return now - buffer.since  # type: ignore[no-any-return]
 
     def sending(self) -> None:
-        """All results so far go into a call."""
+        """The results so far are about to be sent."""
         if self._open[0].size:
             self._open[0].since = time.monotonic() + _SENDING_SECONDS
             self._open, self._sent = self._sent, self._open

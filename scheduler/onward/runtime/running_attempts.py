@@ -25,7 +25,7 @@ SIGNAL_SECONDS = 0.2  # for the main thread to note a signal that has also ended
 
 
 class _Running:
-    """One attempt in flight, and the means to interrupt it."""
+    """One running attempt, and the means to interrupt it."""
 
     __slots__ = ("attempt", "exit", "owner", "task", "thread")
 

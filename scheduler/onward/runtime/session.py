@@ -1,4 +1,4 @@
-"""A worker process's conversation with the ledger."""
+"""A worker process's session: its numbered calls to `complete_and_claim`."""
 
 import logging
 import time
@@ -43,7 +43,7 @@ class LedgerSession:
     def __init__(self, runtime: AppRuntime, identity: WorkerIdentity, slot: Slot) -> None:
         self.runtime, self.identity, self.slot = runtime, identity, slot
         self.more_is_ready = False
-        self._has_writes = False  # one may be under way, or its result not yet sent
+        self._has_writes = False  # a write may be under way, or its result not yet sent
         self._warned_at = 0.0
         self._describe_process()
         self.restart()
@@ -115,7 +115,7 @@ class LedgerSession:
         return reply
 
     def _starts_write(self, reply: ClaimReply) -> bool:
-        """An undo or a compensator counts, since the failure that it answers must not be forgotten."""
+        """An undo or a compensator counts, since a failover must not lose the failure that started it."""
         for work in reply.started:
             bound = bind_handler(self.runtime, work)
             if bound.step.effect or not bound.is_forward:

@@ -41,7 +41,7 @@ class Slot(ctypes.Structure):
         ("session_count", _Int),
         ("sequence", _Int),  # of the session's last call that was answered
         ("woken_at", _Time),  # when it got a message that it has not yet taken to the ledger
-        ("started", _Int),  # the last attempt number that the ledger started
+        ("started", _Int),  # the last attempt number that the child has claimed
         ("started_at", _Time),
         ("begun", _Int),  # the last attempt number that the child has begun to run
         ("executing", _Int),  # the attempt number that has the main thread or the event loop now

@@ -16,7 +16,7 @@ CLAIMS_A_LOOK = 50
 
 
 class StrandedQueues:
-    """Only time that this worker has watched counts, so a backlog from before every worker was down is safe."""
+    """The wait counts from when this worker saw the queue unserved, so an outage of all workers strands nothing."""
 
     def __init__(self, runtime: AppRuntime) -> None:
         self._runtime = runtime

@@ -60,7 +60,7 @@ class Owner:
         return bool(self.numbers)
 
     def clean_up(self) -> None:
-        """Kill the processes of a failed attempt, and let go of those of another."""
+        """Kill the processes of a failed attempt, or let those of a successful one live on."""
         with _starting:  # a thread may be in the middle of a start
             pass
         for number in self.numbers:

@@ -63,7 +63,7 @@ class Forced:
 
 
 class Script:
-    """Counted wishes are used up in the order they were made. After them, the latest uncounted one holds."""
+    """Forced outcomes with `times` are used up in order. After them, the latest one without it applies."""
 
     def __init__(self) -> None:
         self.wishes: list[Forced] = []

@@ -1,4 +1,4 @@
-"""Where a test's wishes meet real attempts. An attempt that takes virtual time is parked until that has passed.
+"""Applying forced outcomes to real attempts. An attempt that takes virtual time is parked until that has passed.
 
 A parked attempt stays running in the ledger, with its permit, while the engine gets on with other work.
 """

@@ -41,7 +41,7 @@ end
 -- For each phase: restores what the unit lacks, and gives true if it lacked anything.
 local mend = {}
 
--- A list is in order of time, so its entry is gone if all that are left are newer than its last sighting.
+-- A list is in order of time, so the unit's entry is gone if all are newer than the pass that last saw it ready.
 mend[Phase.READY] = function(unit, pass)
   local head, state = unit.run.head, unit.state
   local start = 'start|' .. unit.run.id

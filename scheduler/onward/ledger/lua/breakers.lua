@@ -9,7 +9,7 @@ local units = require('units')
 local writes = require('writes')
 
 local breakers = {}
-local CHECK_PROBE_MS = 1000  -- a probe may be cancelled, or die, without a word to its breaker
+local CHECK_PROBE_MS = 1000  -- a probe may be cancelled, or die, without reporting to its breaker
 local MOST_WOKEN = 256
 
 local function load(path)

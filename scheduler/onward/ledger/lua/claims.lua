@@ -70,7 +70,7 @@ function claims.set_aside(unit, kind)
   return true
 end
 
--- Whether the claim has room for the unit; if so, also its cost in turn, which is nil if it runs side by side.
+-- Whether the claim has room for the unit; if so, also what it adds to the batch, or nil if it runs side by side.
 -- `stretch` multiplies the size of a batch, for work that would otherwise have to leave this process.
 function claims.fits(claim, unit, stretch)
   if claim.full then return false end

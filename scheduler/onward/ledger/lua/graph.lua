@@ -48,6 +48,7 @@ function graph.fails_fast(run)
   return plans.setting(run.plan.name, 'fail_fast', run.plan.fail_fast)
 end
 
+-- The step has ended. The run completes here if it was the last and all were successes; else Python decides.
 function graph.close_step(unit)
   local run, step, state = unit.run, unit.step, unit.state
   local head, answered, goes_on = run.head, rules.ANSWERED[state.status], false
@@ -74,7 +75,7 @@ function graph.close_step(unit)
   end
 end
 
--- Several first steps on one queue are one entry, "run|", so that the process that takes it may keep them.
+-- Queues a run's first steps. Several on one queue are one entry, "run|", so that one process may run them all.
 function graph.start_run(run)
   local roots, steps = run.plan.roots, run.plan.steps
   if not roots[1] then return end

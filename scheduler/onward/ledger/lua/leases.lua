@@ -8,7 +8,7 @@ local sessions = require('sessions')
 
 local leases = {}
 local call = redis.call
-local OUTAGE_MS = 2000      -- when nobody has called in for so long, Redis was away and the workers may well be alive
+local OUTAGE_MS = 2000      -- after so long without any heartbeat, Redis was away and the workers may well be alive
 local RECOVERING_MS = 1000  -- how long one worker is left to recover a session, before another is asked too
 local REMEMBER_RETURN_MS = 30 * Const.DAY_MS
 local MOST_SESSIONS = 200

@@ -66,7 +66,7 @@ local function give_up_room(limit, woken, tokens)
 end
 
 -- Wakes as many waiters as there is room for, and gives the cost of the first one left.
--- `probing` wakes one regardless, which then brings the numbers of a changed policy.
+-- `probing` wakes one even without room, since its request carries the limit's numbers under a changed policy.
 local function wake_waiters(name, limit, probing)
   local waiting, taken, first_cost = waiting_list(name), 0, nil
   while taken < limit.waiting do

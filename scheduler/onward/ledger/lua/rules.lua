@@ -7,6 +7,7 @@ local UNFINISHED, MUST_FINISH, CLEANUP = Const.UNFINISHED, Const.MUST_FINISH, Co
 
 rules.ANSWERED = Const.ANSWERED
 
+-- Whether the unit has ended on the main path. Its compensator or undo may still be running.
 function rules.is_closed(state)
   return state.status ~= nil and not UNFINISHED[state.status]
 end

@@ -59,7 +59,7 @@ function runs.state(run, step)
   return state
 end
 
--- Hands the run to the coordinator.
+-- Asks for a decision: `finish.write` sets the run's timer, and names the run to a caller that decides by itself.
 function runs.need_decision(run)
   run.needs_decision, run.changed = true, true
 end

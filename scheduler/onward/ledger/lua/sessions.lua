@@ -1,5 +1,5 @@
--- A session is one process's conversation with the ledger. Its hash has an entry for each attempt that the process
--- has claimed: the attempt's number, to the unit's ref and, on a second line, the limit whose permit it has.
+-- A session is one process's numbered series of calls. Its hash has a field for each attempt that it has claimed,
+-- named by the attempt's number. The value is the unit's ref and, on a second line, the limit whose permit it has.
 local context = require('context')
 local timers = require('timers')
 local writes = require('writes')

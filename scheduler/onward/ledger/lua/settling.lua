@@ -16,7 +16,7 @@ local writes = require('writes')
 
 local settling = {ARGUMENTS = 3}
 local decode, is_closed = cmsgpack.unpack, rules.is_closed
--- All that these scripts ever ask of a trusted success, whose record therefore need not be decoded.
+-- The scripts read only the status of a trusted success, so this stands in for its decoded state. Never change it.
 local TRUSTED_SUCCESS = {status = Status.SUCCESS}
 
 local function apply_extras(unit, extras)

@@ -4,7 +4,7 @@ local writes = require('writes')
 
 local timers = {}
 
--- Has the workers call in at `time`. Their next heartbeat is early enough for anything that is further off.
+-- Asks the workers for a heartbeat at `time`. Their regular one is early enough for anything that is further off.
 function timers.notify_workers(time)
   if time < (context.notify_at or context.now + 2 * Const.HEARTBEAT_MS) then context.notify_at = time end
 end
@@ -26,7 +26,7 @@ function timers.cancel(timer)
   writes.sorted_set(context.prefix .. Key.TIMERS)[timer] = false
 end
 
--- A worker that calls in learns of the next timer, so one notice covers every later one.
+-- Each heartbeat's reply names the next timer, so one notice covers every later one.
 function timers.send_notice()
   local time, app, now = context.notify_at, context.app, context.now
   local announced = app.announced_time or 0

@@ -30,7 +30,7 @@ local function review(unit)
   end
 end
 
--- A signal's own step is parked too, and waits for neither.
+-- Whether a handler has parked the unit. A signal's own step has that phase too, but is left to the coordinator.
 function waits.is_parked(state)
   return state.phase == Phase.PARKED and (state.children or state.signal)
 end

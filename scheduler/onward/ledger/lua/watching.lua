@@ -1,4 +1,4 @@
--- Taking in what INFO says of evictions and memory.
+-- Recording what INFO says of evictions and memory.
 local context = require('context')
 local evictions = require('evictions')
 

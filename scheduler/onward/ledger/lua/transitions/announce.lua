@@ -23,7 +23,7 @@ return function(args)
   call('ZADD', prefix .. Key.LEASES, 'GT', now + args[3], worker)
   releases.note_change()
 
-  -- After a time with no worker, leases are forgiven for a while. The schedules of a dead release must not fire then.
+  -- After a time with no worker, no lease expires for a while. The schedules of a dead release must not fire then.
   local seen, all, live = first_seen(digest), call('HGETALL', workers), {}
   for i = 1, #all, 2 do
     local is_late = (tonumber(call('ZSCORE', prefix .. Key.LEASES, all[i])) or 0) < now

@@ -1,4 +1,4 @@
--- Marks a run, after which nothing of its main path starts. "force" takes back a completed child too.
+-- Marks a run, after which nothing of its main path starts. "force" cancels a completed child too.
 --
 -- In:  run id, "force" or "", and an id of the call, which gives a repeated call its first answer.
 -- Out: 1 if this call cancelled it, 0 if it had ended or was cancelled before, nil if there is no such run.

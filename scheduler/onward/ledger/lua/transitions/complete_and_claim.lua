@@ -4,7 +4,8 @@
 -- Out: the time, the policy's revision, the follow-ups if there are any, and a row for each unit that was started.
 --      Follow-ups are {decide, refused, more, lost}: runs to decide, the positions of writes whose token was
 --      refused, whether more work is ready, and whether the session has ended.
---      A repeated call gives the same reply and changes nothing.
+--      A repeated call starts nothing new, and gives the same units and `refused`. It leaves out `decide` and `more`,
+--      for which a timer and a message stand in.
 local claims = require('claims')
 local context = require('context')
 local dispatch = require('dispatch')
@@ -78,9 +79,9 @@ local function give_tokens(claim, session, sequence, entries)
   return started
 end
 
--- A process that was not sent here by a message leaves the ready lists to the messages that wait, if any do.
+-- While Celery has other messages for it, a process takes from the ready lists only in answer to a message.
 local function may_take_ready(claim, was_woken)
-  if was_woken then return true end  -- also with a full claim, which passes the wake-up on
+  if was_woken then return true end  -- also with a full claim, so that another process gets a message
   if claim.full or claim.waiting > 0 then return false end
   local process = claim.process
   if process.threads or process.suspects then return true end

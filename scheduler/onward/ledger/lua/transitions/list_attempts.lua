@@ -30,7 +30,7 @@ return function(args)
       end
     end
   end
-  -- The crowd is counted once, since settling some of it must not leave the last one looking alone.
+  -- The count is stored, or after some were settled the last one would seem to have had the process to itself.
   crowd = tonumber(redis.call('HGET', key, 'crowd')) or crowd
   if owned[1] and (request.ends or request.silent_worker) then writes.hash(key).crowd = writes.text(crowd) end
   if owned[1] and request.ends then writes.hash(key).sequence = '-1' end

@@ -1,7 +1,7 @@
 -- Starts a child run for an attempt that still owns its unit.
 --
 -- In:  the parent's ref, session and number; the child's id, plan digest and input.
--- Out: "STARTED", "EXISTS", "STALE" or "NO_PLAN".
+-- Out: "STARTED"; "EXISTS", also for a repeated call; "STALE" if the token was refused; or "NO_PLAN".
 local context = require('context')
 local creating = require('creating')
 local finish = require('finish')

@@ -1,8 +1,8 @@
 -- Stores runs, puts their first steps in the ready lists, and wakes a worker.
 --
 -- In:  plan digest, options, then for each run: id, key or "", input digest, input.
--- Out: "NO_PLAN" if the plan must be registered first. Else for each key that was used before: the run's
---      position, the id it had then, and whether the input was the same. If one differs, nothing is stored.
+-- Out: "NO_PLAN" if the plan must be registered first. Else a list with a row for each key that was used before:
+--      the run's position, the id it had then, and whether the input was the same. If one differs, nothing is stored.
 local context = require('context')
 local creating = require('creating')
 local evictions = require('evictions')

@@ -1,4 +1,4 @@
--- Takes in what INFO says, from a process that has no heartbeat to carry it.
+-- Records what INFO says of evictions, for a process that sends no heartbeats.
 --
 -- In:  the report that `watching.take` describes.
 -- Out: 1 if an eviction was noticed, or nil.
