@@ -61,7 +61,7 @@ _STEP: dict[str, Check] = {
 }
 
 
-def _key(role: str, setting: str) -> str:
+def setting_name(role: str, setting: str) -> str:
     """The primary's settings are bare; the others' read like `fallback_queue` or `undo_max_retries`."""
     return setting if role == RUN else f"{role.partition(':')[0]}_{setting}"
 
@@ -74,7 +74,7 @@ def settings_of(plan: Plan, step: StepPlan | None) -> dict[str, Any]:
     for role, handler in step.handlers.items():
         times = dict(zip(("timeout", "kill_after"), map(limit_of, allowance(handler, role, plan.timeout)), strict=True))
         for setting in _HANDLER:
-            found.setdefault(_key(role, setting), times.get(setting, getattr(handler, setting)))
+            found.setdefault(setting_name(role, setting), times.get(setting, getattr(handler, setting)))
     if step.is_signal:
         found = {key: value for key, value in found.items() if key not in _HANDLER}
         found["timeout"] = limit_of(step.handlers[RUN].timeout)
@@ -167,7 +167,7 @@ def _step_under(step: StepPlan, settings: Mapping[str, Any]) -> StepPlan:
         return step
 
     def handler_under(role: str, handler: HandlerPlan) -> HandlerPlan:
-        own = {name: settings[_key(role, name)] for name in _HANDLER if _key(role, name) in settings}
+        own = {name: settings[setting_name(role, name)] for name in _HANDLER if setting_name(role, name) in settings}
         if "backoff" in own:  # the code's ceiling must not swallow it
             own.setdefault("max_backoff", max(handler.max_backoff, own["backoff"]))
         return replace(handler, **own)

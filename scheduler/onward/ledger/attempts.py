@@ -15,7 +15,7 @@ from onward.coordinator.state import Head, Move, StepState
 from onward.flows.plan import Plan
 from onward.ledger import records
 from onward.ledger.constants import READ_BYTES, Reply
-from onward.ledger.keys import Key
+from onward.ledger.keys import Field, Key
 from onward.ledger.ledger import Ledger
 from onward.statuses import StepStatus
 
@@ -141,10 +141,15 @@ def stage(
     *,
     clear: bool,
     todo: Iterable[int],
-    fields: Sequence[bytes],
+    arguments: Mapping[int, bytes],
+    keys: Mapping[int, bytes],
     moves: Mapping[int, Move | None],
 ) -> bool:
     """Store some of a map's items; a move of `None` drops one. False if the attempt no longer owns the map."""
+    fields: list[Any] = []
+    for kind, by_index in ((Field.ARGUMENT.encode(), arguments), (Field.ITEM_KEY.encode(), keys)):
+        for index, data in by_index.items():
+            fields += (b"%b%d" % (kind, index), data)
     changes: list[Any] = []
     for index, move in moves.items():
         state, _, value, entry = records.move_arguments(move) if move else (b"", 0, b"", b"")

@@ -4,18 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onward.coordinator.state import Letter
+from onward.ledger.constants import LETTER_GROUP_LENGTH
 from onward.ledger.keys import Key
 from onward.ledger.ledger import Ledger
 from onward.ledger.link import Command
 from onward.ledger.records import read_letter
 
-GROUP_ID_LENGTH = 16
-
 
 def read_letters(ledger: Ledger, ids: Sequence[str]) -> list[Letter]:
     """Those of the letters that are open."""
     stored = ledger.ask("HMGET", Key.LETTERS, *ids) if ids else []
-    return [read_letter(letter[GROUP_ID_LENGTH:]) for letter in stored if letter]
+    return [read_letter(letter[LETTER_GROUP_LENGTH:]) for letter in stored if letter]
 
 
 def _index(ledger: Ledger, group: str | None) -> str:

@@ -18,13 +18,14 @@ from onward.coordinator import state
 from onward.flows import plan
 from onward.ledger import constants, messages
 from onward.ledger.keys import CHORE_KEYS, Field, Key, ListKind, RunKey
-from onward.statuses import ANSWERED, Kind, RunStatus, StepStatus
+from onward.statuses import ANSWERED, COMPLETED, Kind, RunStatus, StepStatus
 
 # Only these take new work from outside, so only these are refused when Redis is full.
 _REFUSED_WHEN_FULL = frozenset({"submit", "trigger_schedule"})
 
 _RULES = {
     "ANSWERED": ANSWERED,
+    "COMPLETED": COMPLETED,
     "UNFINISHED": state.UNFINISHED,
     "CLEANUP_ROLES": state.CLEANUP_ROLES,
     "MUST_FINISH": {

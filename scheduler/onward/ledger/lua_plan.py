@@ -4,13 +4,14 @@ from typing import Any
 
 import msgspec
 
-from onward.flows.plan import RUN, Mode, Plan, StepPlan, required_sources
+from onward.coordinator.overrides import setting_name
+from onward.flows.plan import Mode, Plan, StepPlan, required_sources
 from onward.ledger.keys import Field
 
 MAX_INLINE_SOURCES = 64
 
 
-def read_sources(plan: Plan, step: StepPlan, is_item: bool) -> list[str]:
+def read_sources(step: StepPlan, is_item: bool) -> list[str]:
     """The steps whose records a unit is given. An item gets its own argument instead of the whole list."""
     edges = [edge for edge in step.all_edges if not (is_item and edge.mode is Mode.EACH)]
     return list(dict.fromkeys(source for edge in edges for source in edge.sources))
@@ -26,7 +27,7 @@ def reads_input(plan: Plan, step: StepPlan, is_item: bool) -> bool:
 
 def input_fields(plan: Plan, step: StepPlan, is_item: bool, *, with_input: bool = False) -> list[str]:
     """The run's fields for a unit: each source's record and value, the input, and for an item its map."""
-    fields = [kind + source for source in read_sources(plan, step, is_item) for kind in (Field.STATE, Field.VALUE)]
+    fields = [kind + source for source in read_sources(step, is_item) for kind in (Field.STATE, Field.VALUE)]
     if with_input or reads_input(plan, step, is_item):
         fields.append(Field.INPUT)
     if is_item:
@@ -120,7 +121,7 @@ def _step_for_lua(plan: Plan, step: StepPlan, clocks: list[str] | None, hard: di
     handlers = {
         role: {
             "queue": handler.queue,
-            "queue_setting": "queue" if role == RUN else f"{role.partition(':')[0]}_queue",
+            "queue_setting": setting_name(role, "queue"),
             "is_async": handler.is_async,
         }
         for role, handler in step.handlers.items()

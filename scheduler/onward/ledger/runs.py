@@ -11,7 +11,7 @@ from onward.coordinator.state import Answer, Entry, Head, Letter, Phase, RunStat
 from onward.errors import NotFoundError
 from onward.flows.plan import Plan, StepPlan
 from onward.ledger import records
-from onward.ledger.constants import HISTORY_FIRST, HISTORY_LATEST
+from onward.ledger.constants import HISTORY_FIRST, HISTORY_LATEST, LETTER_GROUP_LENGTH
 from onward.ledger.keys import Field, Key, RunKey, value_field
 from onward.ledger.ledger import Ledger, pairs
 from onward.ledger.link import Command
@@ -192,7 +192,7 @@ def mark_cancelled(ledger: Ledger, run_id: str, call_id: str, *, force: bool = F
 def letter_group(letter: Letter) -> str:
     """Letters of one flow, step, reason and type of error form a group."""
     parts = (letter.flow, letter.step, letter.reason, letter.error.type)
-    return hashlib.blake2b("\n".join(parts).encode(), digest_size=8).hexdigest()
+    return hashlib.blake2b("\n".join(parts).encode(), digest_size=LETTER_GROUP_LENGTH // 2).hexdigest()
 
 
 def commit(ledger: Ledger, decision: Decision, revision: int, *, confirmed: bool = False) -> bool:

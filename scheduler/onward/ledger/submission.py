@@ -9,6 +9,7 @@ from typing import Any
 from onward.errors import KeyConflictError
 from onward.flows.plan import Plan
 from onward.flows.submit_options import NO_OPTIONS, Options
+from onward.ledger.constants import Reply
 from onward.ledger.keys import Key
 from onward.ledger.ledger import Ledger
 from onward.ledger.link import Command
@@ -56,7 +57,7 @@ class Submission:
 
     def send(self) -> list[str]:
         """Store the runs, and give their ids."""
-        while (replies := self.ledger.replicas.confirm(self.commands))[0] == b"NO_PLAN":
+        while (replies := self.ledger.replicas.confirm(self.commands))[0] == Reply.NO_PLAN.encode():
             self.ledger.register(self.plan)
         return self.accept(replies)
 

@@ -27,7 +27,7 @@ class BoundHandler:
     def __init__(self, runtime: AppRuntime, plan: Plan, step: StepPlan, role: str, is_item: bool) -> None:
         self.plan, self.step, self.role, self.is_item = plan, step, role, is_item
         self.lists_items = step.is_map and not is_item
-        self.sources = read_sources(plan, step, is_item)
+        self.sources = read_sources(step, is_item)
         self.fields = input_fields(plan, step, is_item)
         self.reads_input = reads_input(plan, step, is_item)
         self.timeout, kill_after = allowance(step.handlers[role], role, plan.timeout)

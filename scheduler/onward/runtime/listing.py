@@ -29,7 +29,8 @@ PAGE = 1000
 @dataclass
 class _Page:
     todo: list[int] = field(default_factory=list)
-    fields: list[bytes] = field(default_factory=list)
+    arguments: dict[int, bytes] = field(default_factory=dict)
+    keys: dict[int, bytes] = field(default_factory=dict)
     moves: dict[int, Move | None] = field(default_factory=dict)
 
 
@@ -53,7 +54,7 @@ def list_items(inputs: Inputs) -> int:
         total = runs.count_items(ledger, work.run_id, step.upstream or "") if arguments is None else len(arguments)
         pages = _forward_pages(inputs, arguments, total, before)
     for number, page in enumerate(pages):
-        if not attempts.stage(ledger, work, clear=number == 0, todo=page.todo, fields=page.fields, moves=page.moves):
+        if not attempts.stage(ledger, work, clear=number == 0, **vars(page)):
             break
     return total
 
@@ -99,10 +100,8 @@ def _forward_pages(inputs: Inputs, arguments: list[bytes] | None, total: int, be
     for span in _spans(max(total, before)):
         listed = range(span.start, min(span.stop, total))
         page = review.page(span) if review else _Page(todo=list(listed))
-        for index in listed if arguments else ():
-            page.fields += (b"a:%d" % index, arguments[index])  # type: ignore[index]
-        for index in listed if keys else ():
-            page.fields += (b"k:%d" % index, keys[index])
+        page.arguments = {index: arguments[index] for index in listed} if arguments else {}
+        page.keys = {index: keys[index] for index in listed} if keys else {}
         yield page
 
 
@@ -122,7 +121,7 @@ class _Review:
         followers = (bound.plan.by_name[name] for name in bound.plan.followers(self.step))
         self.writes = [] if work.state.refresh else [one for one in followers if one.writes]
         self.reads_input = any(edge.mode is Mode.INPUT for edge in self.step.all_edges)
-        self.shared = versions({name: inputs.states[name] for name in read_sources(bound.plan, self.step, True)})
+        self.shared = versions({name: inputs.states[name] for name in read_sources(self.step, True)})
         used = (inputs.states[name] for edge in self.step.edges for name in edge.sources)
         self.trusted = all(state.keeps_trust for state in used)
         resolved = runs.read_resolutions(inputs.ledger, work.run_id, work.step)

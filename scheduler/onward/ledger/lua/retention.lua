@@ -10,19 +10,19 @@ local units = require('units')
 local writes = require('writes')
 
 local retention = {}
+local COMPLETED = Const.COMPLETED
 local AT_ONCE = 0  -- in place of the time of an end
 
 -- Also gives whether it is that of completed runs.
 function retention.index_for(status)
-  local completed = string.sub(status, 1, #RunStatus.COMPLETED) == RunStatus.COMPLETED
+  local completed = COMPLETED[status]
   return writes.sorted_set(context.prefix .. (completed and Key.EXPIRY_COMPLETED or Key.EXPIRY_OTHER)), completed
 end
 
--- A run is kept while it has a dead letter, and a child for as long as its parent.
 function retention.update(run)
   local head = run.head
   local old = run.was_expiring and retention.index_for(run.was_status)
-  local new = head.settled and not head.letters and not head.parent and retention.index_for(head.status)
+  local new = runs.is_expiring(head) and retention.index_for(head.status)
   if old == new then return end
   if old then old[run.id] = false end
   if new then new[run.id] = run.orphaned and AT_ONCE or context.now end

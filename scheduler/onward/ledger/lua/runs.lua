@@ -8,12 +8,17 @@ local writes = require('writes')
 local runs = {}
 local call, decode = redis.call, cmsgpack.unpack
 
+-- Whether its retention is running. A run is kept while it has a dead letter, and a child for as long as its parent.
+function runs.is_expiring(head)
+  return head.settled and not head.letters and not head.parent
+end
+
 -- `was_*` is the head as it was read, from which the end of the call works out indexes and notices.
 function runs.track(id, key, head, plan)
   local run = {
     id = id, key = key, head = head, plan = plan, states = {}, fields = writes.hash(key), changed = false,
     was_status = head.status, was_ended = head.ended, was_settled = head.settled,
-    was_expiring = head.settled and not head.letters and not head.parent,
+    was_expiring = runs.is_expiring(head),
   }
   context.runs[id], context.loaded[#context.loaded + 1], context.effort = run, run, context.effort + 1
   return run
