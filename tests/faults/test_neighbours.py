@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import redis
 from celery import Celery, chain, chord
 
 from tests.faults.neighbours import app, make, other
@@ -50,3 +51,14 @@ def test_ordinary_tasks_chains_and_chords_run_on_the_apps_celery(own_cluster, po
         unsubscribe(celery)
     assert all(key.startswith(b"first:") for key in own_cluster.redis.scan_iter())
     assert "Traceback" not in worker.log
+
+
+def test_two_apps_whose_database_and_name_spell_the_same_keep_their_own_keys(own_cluster):
+    for database, name in ((1, "1shop"), (11, "shop")):
+        url, shop = f"{own_cluster.url.removesuffix('0')}{database}", make(name)
+        attach(shop, url)
+        run = shop.submit("where", {})
+        with redis.Redis.from_url(url, protocol=2) as server:
+            keys = [key.decode() for key in server.scan_iter()]
+        assert f"{name}:run:{run.id}" in keys
+        assert all(key.startswith(f"{name}:") for key in keys)

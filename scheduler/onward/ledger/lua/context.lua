@@ -39,12 +39,13 @@ end
 
 -- Every call declares the app's configuration key. Lua's memory is shared by a server's databases, hence `database`.
 function context.begin(config_key, database, any_format)
-  local app = apps[database .. config_key]
+  local id = database .. ' ' .. config_key  -- an app's name may begin with a digit
+  local app = apps[id]
   if not app then
     if app_count > 200 then apps, app_count = {}, 0 end
     local prefix = string.sub(config_key, 1, -#Key.CONFIG - 1)
     app = {prefix = prefix, database = database, plans = {}, plan_count = 0, counts = {}, processes = {}, turns = {}}
-    apps[database .. config_key], app_count = app, app_count + 1
+    apps[id], app_count = app, app_count + 1
   end
   local now, config = clock(app.prefix), app.config
   context.app, context.prefix, context.now, context.config = app, app.prefix, now, config
