@@ -123,6 +123,22 @@ def test_a_submit_that_got_no_answer_is_repeated_with_its_key_and_gives_one_run(
         assert own_cluster.redis.zcard(pending) == 2
 
 
+def test_a_submit_is_stored_although_redis_loses_its_flow_twice(own_cluster, monkeypatch):
+    flows.echo.submit("first")
+    ledger = runtime_of(app).ledger
+    register = ledger.register
+
+    def register_and_lose(plan):
+        register(plan)
+        own_cluster.redis.flushall()
+        monkeypatch.setattr(ledger, "register", register)
+
+    own_cluster.redis.flushall()
+    monkeypatch.setattr(ledger, "register", register_and_lose)
+    monkeypatch.setattr(ledger.replicas, "minimum", 0)  # so that the submit takes its short path
+    assert flows.echo.submit("second").report().status == "PENDING"
+
+
 def test_fifty_thousand_jobs_for_tomorrow_hold_up_nothing_and_outlive_a_restart(own_cluster):
     worker = own_cluster.start_worker(1)
     flows.echo.submit("warm").wait(30)

@@ -28,9 +28,8 @@ def store_plainly(ledger: Ledger, plan: Plan, data: bytes) -> str:
     """Store one run that has no options, and give its id. This is a faster `Submission`, for no replicas."""
     run_id = new_run_id()
     command = (*ledger.submit_prefix, plan.digest, b"", run_id, b"", b"", data)
-    if ledger.link.call(command):
+    while ledger.link.call(command):  # without a key, the reply is empty or NO_PLAN
         ledger.register(plan)
-        ledger.link.call(command)
     return run_id
 
 
