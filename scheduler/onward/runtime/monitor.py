@@ -62,13 +62,13 @@ class ChildMonitor:
     def drain(self, seconds: float) -> None:
         """Start nothing new, and kill whatever is still running after `seconds`."""
         self.drain_ends = min(self.drain_ends or float("inf"), time.monotonic() + seconds)
-        for child in self.children:
+        for child in list(self.children):
             child.slot.draining = 1
 
     def set_listening(self, listeners: int) -> None:
         """Tell the children whether anybody receives their events."""
         self._listening = listeners
-        for child in self.children:
+        for child in list(self.children):
             child.slot.listening = 0 if self._muted else listeners
 
     def mute(self, muted: bool) -> None:
