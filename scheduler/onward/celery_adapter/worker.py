@@ -161,7 +161,7 @@ def _pool(main: MainProcess) -> type:
         def _repopulate_pool(self, exitcodes: list[int]) -> None:
             """On the async pool, a process that is being replaced finishes its steps beside its successor."""
             slots = [child.slot for child in main.monitor.children] if main.identity.threads else []
-            retiring = {slot.pid for slot in slots if slot.retiring and slot.in_flight}
+            retiring = {slot.pid for slot in slots if slot.retiring and slot.side_by_side}
             leaving = [process for process in self._pool if process.pid in retiring]
             for process in leaving:
                 self._all_inqueues.discard(process.inqW_fd)

@@ -25,7 +25,7 @@ def replay_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the options to a command, which gets them as `request`."""
 
     @functools.wraps(command)
-    def with_wish(
+    def with_request(
         *,
         dry_run: bool,
         from_step: str | None,
@@ -43,4 +43,4 @@ def replay_options(command: Callable[..., None]) -> Callable[..., None]:
         resolve = receipts | dict.fromkeys(not_happened, NOTHING)
         command(request=ReplayRequest(from_step, value, resolve, dry_run=dry_run), **others)
 
-    return functools.reduce(lambda decorated, option: option(decorated), reversed(_OPTIONS), with_wish)
+    return functools.reduce(lambda decorated, option: option(decorated), reversed(_OPTIONS), with_request)

@@ -28,7 +28,7 @@ class Batcher:
             self._sender = loop.create_task(self._send())
         return await replies
 
-    async def _exchange(self, commands: Sequence[Command]) -> list[Any]:
+    async def _round_trip(self, commands: Sequence[Command]) -> list[Any]:
         if self._replicas:
             return await asyncio.to_thread(self._replicas.confirm, commands, keep_errors=True)
         link = self._link
@@ -40,7 +40,7 @@ class Batcher:
                 batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
                 commands = [command for own, _ in batch for command in own]
                 try:
-                    replies = iter(await self._exchange(commands))
+                    replies = iter(await self._round_trip(commands))
                 except Exception as error:
                     # Those behind would only wait for the same failure.
                     batch, self._waiting = batch + self._waiting, []

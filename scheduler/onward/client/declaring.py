@@ -29,7 +29,7 @@ class Declarations:
         self._runtime = runtime
         self._home = next(iter(_modules_being_imported()), None)
         self._thread = threading.current_thread()
-        self._doubtful: list[str] = []
+        self._unconfirmed: list[str] = []
         self._timer: threading.Timer | None = None
         self._closed = False
 
@@ -42,8 +42,8 @@ class Declarations:
         if with_the_app or any(module in catalog.include for module in importing):
             return
         # Workers may import this module too, or this process may be about to become one. Redis knows.
-        self._doubtful.append(timetable.name)
-        if len(self._doubtful) == 1:
+        self._unconfirmed.append(timetable.name)
+        if len(self._unconfirmed) == 1:
             self._timer = threading.Timer(CHECK_AFTER, self._warn_of_unregistered)
             self._timer.daemon = True
             self._timer.start()
@@ -51,7 +51,7 @@ class Declarations:
 
     def close(self) -> None:
         """This process is a worker, and registers what was declared so far."""
-        self._closed, self._doubtful = True, []
+        self._closed, self._unconfirmed = True, []
         if self._timer:
             self._timer.cancel()
             self._timer.join()  # it is about to fork
@@ -68,7 +68,7 @@ class Declarations:
         return None
 
     def _warn_of_unregistered(self) -> None:
-        names, self._doubtful = self._doubtful, []
+        names, self._unconfirmed = self._unconfirmed, []
         if not names:
             return
         # A connection of its own, since the test kit may be swapping the app's.

@@ -69,27 +69,27 @@ class StepReport:
     def __init__(self, report: "Report[Any]", step: StepPlan) -> None:
         self._report, self._plan = report, step
         self.name = step.name
-        self._unit: StepState = report._snapshot.state(step)
+        self._state: StepState = report._snapshot.state(step)
 
     @property
     def status(self) -> StepStatus:
         """Where the step stands."""
-        return self._unit.status
+        return self._state.status
 
     @property
     def trusted(self) -> bool:
         """Whether it is a primary success whose inputs were all present and trusted."""
-        return self._unit.trusted
+        return self._state.trusted
 
     @property
     def attempts(self) -> int:
         """How often its primary handler was called and charged, since the last replay."""
-        return self._unit.attempts
+        return self._state.attempts
 
     @property
     def error(self) -> Failure | None:
         """Its latest failure, with the traceback; `None` after a success of its own."""
-        error = self._unit.error
+        error = self._state.error
         if error is None or not error.id or self._plan.is_map:
             return error
         logged = (attempt.error for attempt in self.history() if attempt.error and attempt.error.id == error.id)
@@ -98,7 +98,7 @@ class StepReport:
     @property
     def has_value(self) -> bool:
         """Whether `value` can be read: its own, a draft or a default."""
-        return self._unit.has_value and not self._unit.gap if self._plan.is_map else self._unit.has_value
+        return self._state.has_value and not self._state.gap if self._plan.is_map else self._state.has_value
 
     @property
     def value(self) -> Any:
@@ -135,12 +135,12 @@ class StepReport:
     def items(self, start: int = 0, stop: int | None = None) -> list[Outcome[Any]]:
         """The outcomes of a map's items, as they stand now."""
         snapshot, indexes = self._report._snapshot, range(self.counts.total)[start:stop]
-        cut = (self._unit.error or LATE) if self._unit.closed else None
+        cut = (self._state.error or LATE) if self._state.closed else None
         return list(item_outcomes(snapshot.ledger, snapshot.id, self._plan, indexes, self._decode, cut))
 
     def history(self, item: int | None = None) -> list[AttemptRecord]:
         """The step's or one item's attempts: the first 5 and the latest 15."""
-        snapshot, state = self._report._snapshot, self._unit
+        snapshot, state = self._report._snapshot, self._state
         if item is not None:
             state = next(runs.read_items(snapshot.ledger, snapshot.id, self._plan, range(item, item + 1))).state
         entries = runs.read_history(snapshot.ledger, snapshot.id, self.name, item) if state.logged else []
@@ -166,7 +166,7 @@ class StepReport:
     @property
     def waiting(self) -> str | None:
         """Why the step is held up, in words, if it is."""
-        state, report = self._unit, self._report
+        state, report = self._state, self._report
         if state.phase is Phase.LIMITED:
             return state.reason or "waits for its limit"
         if state.phase not in (Phase.READY, Phase.OPEN):
@@ -194,7 +194,7 @@ class StepReport:
         return partial(_typed_or_plain, codec) if codec else parse
 
     def __repr__(self) -> str:
-        return f"StepReport({self.name}, {self.status}, attempts={self.attempts}, error={self._unit.error})"
+        return f"StepReport({self.name}, {self.status}, attempts={self.attempts}, error={self._state.error})"
 
 
 def _typed_or_plain(codec: RunCodec, data: bytes) -> Any:
@@ -324,7 +324,7 @@ def tally_of(step: StepReport) -> Tally:
 
 def state_of(step: StepReport) -> StepState:
     """The step's stored state."""
-    return step._unit
+    return step._state
 
 
 def plan_of(step: StepReport) -> StepPlan:

@@ -13,7 +13,7 @@ from onward.errors import InputError, KeyConflictError, NotFoundError, OnwardErr
 from onward.flows.plan import Plan
 from onward.flows.submit_options import NO_OPTIONS, Options
 from onward.ledger import runs, server
-from onward.ledger.submission import Submission, run_for_key, store_plainly
+from onward.ledger.submission import Submission, run_for_key, store_without_options
 from onward.values.codec import canonical_digest
 from onward.values.faults import equal
 from onward.values.json_text import parse
@@ -63,7 +63,7 @@ class Sender:
         """Store one run."""
         ledger = self._runtime.ledger
         if options is NO_OPTIONS and self._server_checked and not self.trace and ledger.replicas.are_absent():
-            return self._handle(store_plainly(ledger, plan, data))
+            return self._handle(store_without_options(ledger, plan, data))
         return self._handle(self._store(self._submission(plan, ((data, options.key),), options))[0])
 
     def _handle(self, run_id: str) -> Run[Any]:

@@ -88,7 +88,7 @@ def streamed_from(plan: Plan, step: StepPlan, head: Head) -> str | None:
 
 
 def refuse(
-    retry_context: RetryContext,
+    context: RetryContext,
     state: StepState,
     verdict: Verdict,
     blocking: list[str],
@@ -99,7 +99,7 @@ def refuse(
     if verdict is Verdict.NOT_TAKEN:
         ended = replace(state, status=StepStatus.NOT_TAKEN, phase=Phase.IDLE, awaiting=False, draft="")
         untaken = (source for source in inputs.values() if source.status is StepStatus.NOT_TAKEN)
-        ended.untrusted = asks_in_doubt(retry_context.step, inputs) or any(source.untrusted for source in untaken)
+        ended.untrusted = has_untrusted_predicate(context.step, inputs) or any(source.untrusted for source in untaken)
         return Move(ended, "not taken")
     first = inputs[blocking[0]]
     lack = "is not trusted" if first.answered else f"is {first.status}"
@@ -107,14 +107,14 @@ def refuse(
     state.error = Failure(kind, "Blocked", f"needs {blocking[0]}, which {lack}")
     roots = (root for name in blocking for root in inputs[name].causes or (name,))
     state.causes = tuple(dict.fromkeys(roots))[:20]
-    move = conclude(retry_context, state, StepStatus.BLOCKED)
-    if any(inputs[name].aborted for name in blocking) and not retry_context.is_item:
+    move = conclude(context, state, StepStatus.BLOCKED)
+    if any(inputs[name].aborted for name in blocking) and not context.is_item:
         # An abort stops everything below it, also steps that could do without.
         move.state.aborted, move.state.draft, move.value = True, "", None
     return move
 
 
-def asks_in_doubt(step: StepPlan, inputs: Mapping[str, StepState]) -> bool:
+def has_untrusted_predicate(step: StepPlan, inputs: Mapping[str, StepState]) -> bool:
     """Whether the step's predicate reads something that is not trusted."""
     asked = (inputs[name] for edge in step.when or () for name in edge.sources)
     return any(source.closed and not source.keeps_trust for source in asked)

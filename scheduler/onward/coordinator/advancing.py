@@ -60,28 +60,28 @@ def _advance_main_path(decision: Decision) -> None:
         return
     for name in decision.plan.signals:
         signals.check_clock(decision, decision.plan.by_name[name])
-    unsettled = repairs.provisional(decision)
-    halting.check_deadlines(decision, unsettled)
+    may_change = repairs.provisional(decision)
+    halting.check_deadlines(decision, may_change)
     for step in decision.plan.steps:
         if head.has_questions and step.writes:
             stop_streaming(decision, step)
         signals.end_wait(decision, step)
         state = decision.state(step)
         if state.status is StepStatus.PENDING and not state.phase and not step.is_signal:
-            _admit(decision, step, state, unsettled)
+            _admit(decision, step, state, may_change)
     if halting.is_doomed(decision) or gate.blockers(decision.run):
-        _wind_down(decision, unsettled)
+        _wind_down(decision, may_change)
     for name in decision.plan.signals:
         signals.await_signal(decision, decision.plan.by_name[name])
 
 
-def _admit(decision: Decision, step: StepPlan, state: StepState, unsettled: set[str]) -> None:
+def _admit(decision: Decision, step: StepPlan, state: StepState, may_change: set[str]) -> None:
     plan, inputs = decision.plan, decision.inputs(step)
     streams = streamed_from(plan, step, decision.head)
     waiting = sum(
         not inputs[name].closed and not (name == streams and inputs[name].listed) for name in plan.awaited[step.name]
     )
-    repairing = repairs.waits_for_repair(decision, step, unsettled)
+    repairing = repairs.waits_for_repair(decision, step, may_change)
     reads_signal = step.name in plan.signal_readers
     edges = step.edges if state.role == RUN else step.handlers[state.role].edges
     verdict, blocking = admit(step, edges, inputs, plan.signals)
@@ -109,9 +109,9 @@ def _admit(decision: Decision, step: StepPlan, state: StepState, unsettled: set[
     if not held and reads_signal:
         signals.check_answers(decision, step)
         # What relayed an answer that no longer counts is outdated now, and runs again on the next one.
-        unsettled |= repairs.provisional(decision)
+        may_change |= repairs.provisional(decision)
         relays = (name for name in plan.awaited[step.name] if name in plan.relays)
-        held = any(name in unsettled and name not in state.late for name in relays)
+        held = any(name in may_change and name not in state.late for name in relays)
     if not held:
         decision.move(step, Move(replace(state, phase=Phase.READY, waiting=0, awaiting=False, reason="")))
     elif state.waiting >= 0 or waiting != len(plan.awaited[step.name]) or not waiting or reads_signal:
@@ -127,7 +127,7 @@ def _has_missing(inputs: dict[str, StepState]) -> bool:
     return any(source.closed and not source.answered for source in inputs.values())
 
 
-def _wind_down(decision: Decision, unsettled: set[str]) -> None:
+def _wind_down(decision: Decision, may_change: set[str]) -> None:
     """Other branches finish, unless the flow fails fast. No signal is awaited for a run that must fail.
 
     Nothing runs again after a repair either, so what waits for that is stopped.
@@ -141,11 +141,11 @@ def _wind_down(decision: Decision, unsettled: set[str]) -> None:
             if was_cut and step.aborts and is_lost(step, decision.tally(step)):
                 decision.amend(step, status=StepStatus.FAILED_FINAL, aborted=True)
         return
-    stopped = decision.plan.signals | {step.name for step in repairs.held_steps(decision, unsettled)}
+    stopped = decision.plan.signals | {step.name for step in repairs.held_steps(decision, may_change)}
     in_question = decision.run.has_open_question
     for step in decision.plan.steps:
         state = decision.state(step)
         if step.name in stopped or (in_question and step.writes and not state.phase):
             halting.halt(decision, step, halting.DOOMED)
         elif state.status is StepStatus.PENDING and not state.phase:
-            _admit(decision, step, state, unsettled)
+            _admit(decision, step, state, may_change)

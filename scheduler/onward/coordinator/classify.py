@@ -100,12 +100,12 @@ class _Judge:
         if sign is None and isinstance(last, BaseExceptionGroup) and nesting:
             kinds = {self.kind_of(member, nesting - 1) for member in last.exceptions}
             kind = min(kinds, key=_GRAVEST_FIRST.index)
-            return Kind.UNCERTAIN if self.write and _earlier_doubt(chain) else kind
+            return Kind.UNCERTAIN if self.write and _context_may_have_acted(chain) else kind
         if not self.write:
             return sign.kind if sign else Kind.FINAL
         # A group's member had siblings, which may have finished or been cancelled halfway and left no error.
         is_member = nesting < _MAX_GROUP_NESTING
-        if sign is None or sign.effect is not Effect.NONE or is_member or _earlier_doubt(chain):
+        if sign is None or sign.effect is not Effect.NONE or is_member or _context_may_have_acted(chain):
             return Kind.UNCERTAIN
         return sign.kind if shows_only_sending(chain[0], _related(chain[0])) else Kind.UNCERTAIN
 
@@ -217,7 +217,7 @@ def _read(chain: list[BaseException]) -> Sign | None:
     return first
 
 
-def _earlier_doubt(chain: list[BaseException]) -> bool:
+def _context_may_have_acted(chain: list[BaseException]) -> bool:
     """Whether some error that was being handled when this chain was raised may have taken effect."""
     seen = {id(link) for link in chain}
     pending = [attribute(link, "__context__") for link in chain]

@@ -66,7 +66,7 @@ def check_run_clock(decision: Decision) -> None:
     head.overdue = tuple(under_way or list(run.open_questions) or unfinished[:1])[:100]
 
 
-def check_deadlines(decision: Decision, unsettled: Set[str]) -> None:
+def check_deadlines(decision: Decision, may_change: Set[str]) -> None:
     """Let joins whose deadline has passed go on, and stop the branches that nobody awaits any more."""
     plan, states = decision.plan, decision.run.states
     for step in plan.steps:
@@ -76,7 +76,7 @@ def check_deadlines(decision: Decision, unsettled: Set[str]) -> None:
         if decision.run.now < state.deadline:
             decision.wake(state.deadline)
         else:
-            repairing = waits_for_repair(decision, step, unsettled)
+            repairing = waits_for_repair(decision, step, may_change)
             late = (name for name in step.sources if _keeps_waiting(step, name, states[name], name in repairing))
             decision.amend(step, late=tuple(late))
     if not any(state.late for state in states.values()):

@@ -176,14 +176,14 @@ def _reads_input(plan: Plan, step: StepPlan) -> bool:
 
 def _resolve_writes(decision: Decision, resolved: Mapping[str, bytes | None]) -> list[str]:
     """Apply what the operator says of uncertain writes. Gives the steps that now have a value."""
-    write_uncertain = [step for step in decision.plan.steps if decision.state(step).write_uncertain]
+    uncertain = [step for step in decision.plan.steps if decision.state(step).write_uncertain]
     for name in resolved:
-        if name.partition("[")[0] not in [step.name for step in write_uncertain]:
+        if name.partition("[")[0] not in [step.name for step in uncertain]:
             raise ReplayError(f"{name!r} is not an uncertain write of run {decision.run.id}")
     answered = []
-    for step in write_uncertain:
-        words = {name: value for name, value in resolved.items() if name.partition("[")[0] == step.name}
-        covered = step.name in words or (step.is_map and len(words) >= decision.tally(step).write_uncertain)
+    for step in uncertain:
+        given = {name: value for name, value in resolved.items() if name.partition("[")[0] == step.name}
+        covered = step.name in given or (step.is_map and len(given) >= decision.tally(step).write_uncertain)
         if not covered and RECONCILE not in step.handlers and not step.idempotent:
             raise ReplayError(
                 f"nobody knows whether the write {step.name} of run {decision.run.id} happened; look it up, "
@@ -191,15 +191,15 @@ def _resolve_writes(decision: Decision, resolved: Mapping[str, bytes | None]) ->
                 f"(--happened or --not-happened on the command line)"
             )
         if step.is_map:
-            texts = {name: value and value.decode() for name, value in words.items()}
+            texts = {name: value and value.decode() for name, value in given.items()}
             decision.resolutions[step.name] = msgspec.json.encode(texts)
-        elif step.name in words:
-            decision.move(step, on_operators_word(decision.state(step), words[step.name]))
-            answered += [step.name] * (words[step.name] is not None)
+        elif step.name in given:
+            decision.move(step, resolve_write(decision.state(step), given[step.name]))
+            answered += [step.name] * (given[step.name] is not None)
     return answered
 
 
-def on_operators_word(state: StepState, value: bytes | None) -> Move:
+def resolve_write(state: StepState, value: bytes | None) -> Move:
     """An uncertain write, once a person has said that it happened (with its value) or did not."""
     if value is None:
         return Move(replace(state, write_uncertain=False, gap=""))

@@ -53,7 +53,7 @@ def succeed(state: StepState, value: bytes | None, *, untrusted: bool = False) -
     return Move(done, "the write had happened" if state.role == RECONCILE else "succeeded", value=value)
 
 
-def fail(retry_context: RetryContext, state: StepState, failure: Failure, *, partial: bytes | None = None) -> Move:
+def fail(context: RetryContext, state: StepState, failure: Failure, *, partial: bytes | None = None) -> Move:
     """The handler failed. `partial` is the draft that it raised with."""
     state = (
         replace(state, checks=state.checks + 1) if state.role == RECONCILE else replace(state, tries=state.tries + 1)
@@ -61,15 +61,15 @@ def fail(retry_context: RetryContext, state: StepState, failure: Failure, *, par
     if partial is not None and is_forward(state.role):
         state.draft = PARTIAL
     number = state.checks if state.role == RECONCILE else state.tries
-    words = f"{failure.kind}, attempt {number} of {retry_context.step.handlers[state.role].max_retries + 1}"
-    move = _said(words, _after(retry_context, state, failure))
+    words = f"{failure.kind}, attempt {number} of {context.step.handlers[state.role].max_retries + 1}"
+    move = _prefixed(words, _after(context, state, failure))
     if partial is not None and is_forward(state.role) and move.state.draft == PARTIAL:
         move.value = partial
     return move
 
 
 def lose(
-    retry_context: RetryContext,
+    context: RetryContext,
     state: StepState,
     failure: Failure,
     *,
@@ -78,21 +78,19 @@ def lose(
 ) -> Move:
     """The handler's process went away. A crash is charged only to a unit that ran alone in it."""
     state = replace(state, crashes=state.crashes + charged)
-    if retry_context.is_write(state.role):
+    if context.is_write(state.role):
         failure = amended(failure, kind=Kind.UNCERTAIN)
     words = f"crash {state.crashes} of {MAX_CRASHES}" if charged else words
-    return _said(words, _after(retry_context, state, failure, lost=True))
+    return _prefixed(words, _after(context, state, failure, lost=True))
 
 
-def not_written(retry_context: RetryContext, state: StepState) -> Move:
+def not_written(context: RetryContext, state: StepState) -> Move:
     """The reconciler found no trace of the write, so it is safe to try again or fall back."""
     state = replace(state, write_uncertain=False, role=state.resume, checks=0)
     if state.error:
         state.error = amended(state.error, kind=Kind.TRANSIENT)
     retry_after = state.error.retry_after if state.error else None
-    return _said(
-        "the write had not happened", _retry(retry_context, state, retry_after) or descend(retry_context, state)
-    )
+    return _prefixed("the write had not happened", _retry(context, state, retry_after) or descend(context, state))
 
 
 def unstart(state: StepState, *, delay: float = 0, reason: str = "") -> Move:
@@ -118,11 +116,11 @@ def wait(state: StepState, awaited: Wait) -> Move:
     return move
 
 
-def strand(retry_context: RetryContext, state: StepState, reason: str) -> Move:
+def strand(context: RetryContext, state: StepState, reason: str) -> Move:
     """Give up on work that no worker could run. It becomes a dead letter whatever the step's policy says."""
     failure = Failure(Kind.FINAL, "Stranded", reason)
     if not is_forward(state.role):
-        return _give_up(retry_context, state, failure) if state.role != RECONCILE else _stay_uncertain(state)
+        return _give_up(context, state, failure) if state.role != RECONCILE else _stay_uncertain(state)
     ended = replace(state, status=StepStatus.FAILED_FINAL, phase=Phase.IDLE, aborted=True, draft="", reason="")
     ended.error = failure
     return Move(ended, "no worker could run it")
@@ -137,85 +135,81 @@ def logged(move: Move, attempt: StepState, took: float, failure: Failure | None 
     return move
 
 
-def descend(retry_context: RetryContext, state: StepState) -> Move:
+def descend(context: RetryContext, state: StepState) -> Move:
     """Leave the current handler for the next fallback, else the compensator, else `conclude`."""
-    step = retry_context.step
+    step = context.step
     if state.write_uncertain:
         return _stay_uncertain(state)
-    if retry_context.lists_items:
-        return conclude(retry_context, state)
+    if context.lists_items:
+        return conclude(context, state)
     fresh = replace(state, tries=0, crashes=0, suspect="", delegated=False)
-    if fallback := _next_fallback(retry_context, state):
+    if fallback := _next_fallback(context, state):
         fresh.status, fresh.phase, fresh.role = StepStatus.FAILED_RETRYABLE, Phase.READY, fallback
         return Move(fresh, "sent to fallback")
     if COMPENSATE not in step.handlers or not step.use_compensation:
-        return conclude(retry_context, state)
+        return conclude(context, state)
     if not step.repairs:
-        move = conclude(retry_context, fresh)
+        move = conclude(context, fresh)
         move.state.phase, move.state.role = Phase.READY, COMPENSATE
-        return _said("sent to clean-up", move)
-    move = Move(fresh, "sent to compensation") if state.draft == PARTIAL else _with_default(retry_context, fresh)
+        return _prefixed("sent to clean-up", move)
+    move = Move(fresh, "sent to compensation") if state.draft == PARTIAL else _with_default(context, fresh)
     move.state.status, move.state.phase, move.state.role = StepStatus.COMPENSATING, Phase.READY, COMPENSATE
     move.words = "sent to compensation"
     return move
 
 
-def conclude(retry_context: RetryContext, state: StepState, status: StepStatus | None = None) -> Move:
+def conclude(context: RetryContext, state: StepState, status: StepStatus | None = None) -> Move:
     """A final failure: skip the unit, or abort the run. A blocked or late unit ends here too, with `status`."""
-    step = retry_context.step
-    aborts = step.aborts and (not retry_context.is_item or step.min_ok == 1)
+    step = context.step
+    aborts = step.aborts and (not context.is_item or step.min_ok == 1)
     ended = replace(state, phase=Phase.IDLE, awaiting=False, aborted=aborts, draft="", reason="")
     ended.status = status or (StepStatus.FAILED_FINAL if aborts else StepStatus.SKIPPED)
-    move = Move(ended) if aborts else _with_default(retry_context, ended)
+    move = Move(ended) if aborts else _with_default(context, ended)
     move.words = "aborted" if aborts else "default used" if move.value else "skipped"
     return move
 
 
-def _next_fallback(retry_context: RetryContext, state: StepState) -> str | None:
+def _next_fallback(context: RetryContext, state: StepState) -> str | None:
     """The role of the fallback that may take over. None may while a write is uncertain."""
-    step = retry_context.step
-    if not step.use_fallback or not is_forward(state.role) or state.write_uncertain or retry_context.lists_items:
+    step = context.step
+    if not step.use_fallback or not is_forward(state.role) or state.write_uncertain or context.lists_items:
         return None
     later = step.fallbacks if state.role == RUN else step.fallbacks[step.fallbacks.index(state.role) + 1 :]
     return later[0] if later else None
 
 
-def _with_default(retry_context: RetryContext, state: StepState) -> Move:
-    default = None if retry_context.lists_items else retry_context.step.default
+def _with_default(context: RetryContext, state: StepState) -> Move:
+    default = None if context.lists_items else context.step.default
     state.draft = "" if default is None else DEFAULT
     return Move(state, value=None if default is None else default.encode())
 
 
-def _after(retry_context: RetryContext, state: StepState, failure: Failure, *, lost: bool = False) -> Move:
+def _after(context: RetryContext, state: StepState, failure: Failure, *, lost: bool = False) -> Move:
     brief = amended(failure, traceback="")
     again = lost or failure.kind in RETRYABLE or failure.kind is Kind.UNCERTAIN
     retry_after = failure.retry_after
     if state.role == RECONCILE:
-        move = (again and _retry(retry_context, state, retry_after, at_once=lost)) or _stay_uncertain(state)
+        move = (again and _retry(context, state, retry_after, at_once=lost)) or _stay_uncertain(state)
     elif not is_forward(state.role):
-        move = (again and _retry(retry_context, state, retry_after, at_once=lost)) or _give_up(
-            retry_context, state, brief
-        )
+        move = (again and _retry(context, state, retry_after, at_once=lost)) or _give_up(context, state, brief)
     else:
         # A fallback that finds no answer must not hide the fault that came before it.
         hides_fault = failure.kind is Kind.GAP and state.role != RUN and state.error
         failed = replace(state, error=state.error if hides_fault else brief)
         failed.write_uncertain = state.write_uncertain or failure.kind is Kind.UNCERTAIN
-        if failed.write_uncertain and RECONCILE in retry_context.step.handlers:
+        if failed.write_uncertain and RECONCILE in context.step.handlers:
             move = Move(_for_reconciler(failed), "sent to reconcile")
-        elif failed.write_uncertain and not retry_context.step.idempotent:
+        elif failed.write_uncertain and not context.step.idempotent:
             move = _stay_uncertain(failed)
         else:
-            move = (again and _retry(retry_context, failed, retry_after, at_once=lost)) or descend(
-                retry_context, failed
-            )
+            move = (again and _retry(context, failed, retry_after, at_once=lost)) or descend(context, failed)
     return move
 
 
 def _retry(
-    retry_context: RetryContext, state: StepState, retry_after: float | None = None, *, at_once: bool = False
+    context: RetryContext, state: StepState, retry_after: float | None = None, *, at_once: bool = False
 ) -> Move | None:
-    handler = retry_context.step.handlers[state.role]
+    handler = context.step.handlers[state.role]
     failures = state.checks if state.role == RECONCILE else state.tries
     if failures > handler.max_retries or state.crashes >= MAX_CRASHES:
         return None
@@ -223,8 +217,8 @@ def _retry(
         delay = 0.0
     elif retry_after is None:
         ceiling = min(handler.max_backoff, handler.backoff * 2 ** min(failures - 1, 40))
-        delay = ceiling * (1 + retry_context.jitter) / 2
-    elif retry_after > handler.max_backoff and _next_fallback(retry_context, state):
+        delay = ceiling * (1 + context.jitter) / 2
+    elif retry_after > handler.max_backoff and _next_fallback(context, state):
         return None
     else:
         delay = retry_after
@@ -232,8 +226,8 @@ def _retry(
     if (
         is_forward(state.role)
         and not state.write_uncertain
-        and retry_context.time_left is not None
-        and delay >= retry_context.time_left
+        and context.time_left is not None
+        and delay >= context.time_left
     ):
         return None
     status = state.status if state.closed else StepStatus.FAILED_RETRYABLE
@@ -260,16 +254,16 @@ def _stay_uncertain(state: StepState) -> Move:
     return Move(ended, "the write stays uncertain")
 
 
-def _give_up(retry_context: RetryContext, state: StepState, failure: Failure) -> Move:
+def _give_up(context: RetryContext, state: StepState, failure: Failure) -> Move:
     stuck = replace(state, phase=Phase.IDLE, stuck=failure)
     if state.status is not StepStatus.COMPENSATING:
         return Move(stuck, "dead-lettered")
-    if state.draft == PARTIAL and retry_context.step.keeps_draft:
+    if state.draft == PARTIAL and context.step.keeps_draft:
         stuck.status = StepStatus.SKIPPED
         return Move(stuck, "dead-lettered, the draft stands")
-    return _said("dead-lettered", conclude(retry_context, stuck))
+    return _prefixed("dead-lettered", conclude(context, stuck))
 
 
-def _said(first: str, move: Move) -> Move:
+def _prefixed(first: str, move: Move) -> Move:
     move.words = f"{first}, {move.words}"
     return move

@@ -32,7 +32,7 @@ class LateResult:
 
 
 def judge(
-    retry_context: ladder.RetryContext, state: StepState, history: Sequence[Entry], late: LateResult, cancelled: bool
+    context: ladder.RetryContext, state: StepState, history: Sequence[Entry], late: LateResult, cancelled: bool
 ) -> tuple[Move, LateWrite | None] | None:
     """The unit's next state, and a note for its run's next decision. `None` if the result changes nothing."""
     own = [entry for entry in history if (entry.worker, entry.started) == (late.state.worker, late.state.started)]
@@ -46,32 +46,30 @@ def judge(
         state.answered
         or state.undone
         or is_running
-        or (state.write_uncertain and was_sent_again and not retry_context.step.idempotent)
+        or (state.write_uncertain and was_sent_again and not context.step.idempotent)
     ):
-        is_same_write = (
-            retry_context.step.idempotent and state.epoch == late.state.epoch and state.role in (lost.role, UNDO)
-        )
+        is_same_write = context.step.idempotent and state.epoch == late.state.epoch and state.role in (lost.role, UNDO)
         if not was_sent_again or is_same_write or not (has_happened or late.is_uncertain):
             return None
-        move, news = Move(replace(state)), _news(late, "although it was sent again", stands_apart=True)
+        move, note = Move(replace(state)), _note(late, "although it was sent again", stands_apart=True)
     elif has_happened:
-        move, news = _adopt(state, lost, late, cancelled), _news(late, "after the run had gone on without it")
+        move, note = _adopt(state, lost, late, cancelled), _note(late, "after the run had gone on without it")
     elif late.is_uncertain and not state.write_uncertain and late.state.error:
         if not state.closed:
-            move = ladder.lose(retry_context, replace(state, role=lost.role), late.state.error, charged=False)
+            move = ladder.lose(context, replace(state, role=lost.role), late.state.error, charged=False)
         elif cancelled or state.aborted:
             move = Move(replace(state, write_uncertain=True, error=late.state.error))
         else:
             move = Move(replace(state))
-        news = _news(late, "after the run had gone on without it", stands_apart=not move.state.write_uncertain)
+        note = _note(late, "after the run had gone on without it", stands_apart=not move.state.write_uncertain)
     elif not late.is_uncertain and state.write_uncertain and state.closed and not was_sent_again:
-        move, news = Move(replace(state, write_uncertain=False, error=late.state.error)), LateWrite()
+        move, note = Move(replace(state, write_uncertain=False, error=late.state.error)), LateWrite()
     else:
         return None
     move.words = WORDS
     attempt = replace(late.state, role=lost.role)
     ladder.logged(move, attempt, late.state.took, None if has_happened else late.state.error)
-    return move, news if state.closed or news.stands_apart else None
+    return move, note if state.closed or note.stands_apart else None
 
 
 def _adopt(state: StepState, lost: Entry, late: LateResult, cancelled: bool) -> Move:
@@ -87,7 +85,7 @@ def _adopt(state: StepState, lost: Entry, late: LateResult, cancelled: bool) -> 
     return move
 
 
-def _news(late: LateResult, when: str, *, stands_apart: bool = False) -> LateWrite:
+def _note(late: LateResult, when: str, *, stands_apart: bool = False) -> LateWrite:
     which = "the write" if late.item is None else f"the write of item {late.item}"
     if late.value is None:
         failure = Failure(Kind.UNCERTAIN, "LateWrite", f"{which} may have happened on {late.state.worker}, {when}")
@@ -100,28 +98,28 @@ def _news(late: LateResult, when: str, *, stands_apart: bool = False) -> LateWri
 def review(decision: Decision) -> None:
     """Act on the late results that the ledger has noted on the run."""
     head = decision.head
-    for name, news in head.late_writes.items():
+    for name, note in head.late_writes.items():
         if step := decision.plan.by_name.get(name):
-            _review_step(decision, step, news)
+            _review_step(decision, step, note)
     head.late_writes = {}
 
 
-def _review_step(decision: Decision, step: StepPlan, news: LateWrite) -> None:
+def _review_step(decision: Decision, step: StepPlan, note: LateWrite) -> None:
     head, state, tally = decision.head, decision.state(step), decision.tally(step)
-    if not news.stands_apart:
+    if not note.stands_apart:
         withdraw_letter(decision, step.name)  # it is written anew, if the step still owes one
         if step.is_map and state.closed and state.write_uncertain != bool(tally.write_uncertain):
             error = tally.error if tally.write_uncertain else state.error and amended(state.error, kind=Kind.FINAL)
             decision.amend(step, write_uncertain=bool(tally.write_uncertain), error=error)
         elif state.answered and state.aborted and not head.parent and _stands_alone(decision, step):
             decision.amend(step, aborted=False, error=None)
-        if not news.failure or news.failure.kind is Kind.UNCERTAIN or (state.aborted and not head.cancelled):
+        if not note.failure or note.failure.kind is Kind.UNCERTAIN or (state.aborted and not head.cancelled):
             return
         is_lost = head.cancelled or gate.blockers(decision.run)
         if is_lost and UNDO in step.handlers and not state.undone and state.role != UNDO:
             return
-    if news.failure and topic(step.name, LATE) not in head.letters:
-        add_letter(decision, step.name, LATE, news.failure)
+    if note.failure and topic(step.name, LATE) not in head.letters:
+        add_letter(decision, step.name, LATE, note.failure)
 
 
 def _stands_alone(decision: Decision, step: StepPlan) -> bool:

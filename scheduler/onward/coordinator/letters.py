@@ -11,7 +11,7 @@ from onward.outcomes import Failure
 from onward.statuses import Kind
 
 LATE = "late"
-_Debt = tuple[str, str, Failure, int]  # step, reason, error and number of items
+_Owed = tuple[str, str, Failure, int]  # step, reason, error and number of items
 _UNTRUSTED = Failure(Kind.FINAL, "Untrusted", "its value is not trusted, and a step needs it to be")
 
 
@@ -49,7 +49,7 @@ def withdraw_letter(decision: Decision, about: str) -> None:
         decision.closed_letters.append(letter_id)
 
 
-def _owed(decision: Decision) -> Iterator[_Debt]:
+def _owed(decision: Decision) -> Iterator[_Owed]:
     run = decision.run
     done = gate.main_path_done(run)
     for step in decision.plan.steps:
@@ -73,7 +73,7 @@ def _owed(decision: Decision) -> Iterator[_Debt]:
                 yield name, "items", tally.error, lost
 
 
-def _for_blockers(decision: Decision) -> Iterator[_Debt]:
+def _for_blockers(decision: Decision) -> Iterator[_Owed]:
     run, overdue = decision.run, decision.head.overdue
     questions = run.open_questions
     for name in gate.blockers(run):

@@ -38,17 +38,17 @@ def may_have_drafts(decision: Decision) -> bool:
     )
 
 
-def waits_for_repair(decision: Decision, step: StepPlan, unsettled: Set[str]) -> list[str]:
+def waits_for_repair(decision: Decision, step: StepPlan, may_change: Set[str]) -> list[str]:
     """The inputs that hold the step back because they may change. A missed deadline ends the wait."""
-    if not unsettled or step.name not in decision.plan.final_readers:
+    if not may_change or step.name not in decision.plan.final_readers:
         return []
-    return [name for name in step.sources if name in unsettled and name not in decision.state(step).late]
+    return [name for name in step.sources if name in may_change and name not in decision.state(step).late]
 
 
-def held_steps(decision: Decision, unsettled: Set[str]) -> list[StepPlan]:
+def held_steps(decision: Decision, may_change: Set[str]) -> list[StepPlan]:
     """The steps that cannot start before a repair has reached them."""
     idle = (step for step in decision.plan.steps if not decision.state(step).closed and not decision.state(step).phase)
-    return [step for step in idle if waits_for_repair(decision, step, unsettled)]
+    return [step for step in idle if waits_for_repair(decision, step, may_change)]
 
 
 def update_flag(decision: Decision) -> None:
@@ -69,11 +69,11 @@ def rerun_outdated(decision: Decision) -> bool:
     plan, run = decision.plan, decision.run
     is_quiet = not any(_is_busy(decision, step) for step in plan.steps)
     outdated = {question.step for question in run.questions.values() if question.answered and is_quiet}
-    unsettled = provisional(decision)
+    may_change = provisional(decision)
     if is_quiet and all(state.closed for state in run.states.values()):
-        wanted = unsettled
+        wanted = may_change
     else:
-        wanted = unsettled & plan.ancestors(step.name for step in held_steps(decision, unsettled))
+        wanted = may_change & plan.ancestors(step.name for step in held_steps(decision, may_change))
     if not outdated and not wanted:
         return False
     outdated.update(name for name in wanted if _is_outdated(decision, plan.by_name[name]))

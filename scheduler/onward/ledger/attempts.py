@@ -176,10 +176,10 @@ def settle(
 
 @dataclass
 class OwnedAttempts:
-    """What a session owns. `crowd` is how many attempts its process had begun and not ended."""
+    """What a session owns. `begun` is how many attempts its process had begun and not ended."""
 
     now: int
-    crowd: int
+    begun: int
     works: list[Work]
 
 
@@ -199,10 +199,10 @@ def list_attempts(
         request = bounds | {"ends": ends, "silent_worker": silent_worker or False}
         if (reply := ledger.run("list_attempts", session, records.pack(request))) is None:
             return OwnedAttempts(0, 0, [])
-        now, crowd, *rows = reply
+        now, count, *rows = reply
         if not rows:
             return found
-        found = OwnedAttempts(now, found.crowd or crowd, [*found.works, *map(Work, rows)])
+        found = OwnedAttempts(now, found.begun or count, [*found.works, *map(Work, rows)])
         first = found.works[-1].state.attempt_number + 1
 
 

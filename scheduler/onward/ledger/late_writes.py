@@ -32,7 +32,7 @@ class RefusedSettlement:
         )
         return self._ledger.ask("HGET", *where)  # type: ignore[no-any-return]
 
-    def record(self, judged: bytes, move: Move, news: LateWrite | None) -> bool:
+    def record(self, judged: bytes, move: Move, note: LateWrite | None) -> bool:
         """False if the unit's state is no longer the one that was `judged`."""
-        arguments = (*records.move_arguments(move), records.pack(news) if news else b"")
+        arguments = (*records.move_arguments(move), records.pack(note) if note else b"")
         return bool(self._ledger.run("record_late_write", self._ref, judged, *arguments))

@@ -103,17 +103,17 @@ class Link:
         except IndexError:
             connection = self.connection()
         try:
-            replies, failure = _exchange(connection, packed, count)
+            replies, failure = _round_trip(connection, packed, count)
             if failure and str(failure).startswith("Function not found"):
                 load: Command = ("FUNCTION", "LOAD", "REPLACE", self.library.source)
-                _, failure = _exchange(connection, [pack_command(load)], 1)
+                _, failure = _round_trip(connection, [pack_command(load)], 1)
                 if failure:
                     raise failure
-                replies, failure = _exchange(connection, packed, count)
+                replies, failure = _round_trip(connection, packed, count)
             patience = time.monotonic() + TIMEOUT
             while failure and _is_locked(failure) and time.monotonic() < patience:
                 time.sleep(LOCK_POLL)
-                replies, failure = _exchange(connection, packed, count)
+                replies, failure = _round_trip(connection, packed, count)
             if failure and (not keep_errors or isinstance(failure, ReadOnlyError)):
                 raise failure
         except BaseException:
@@ -188,7 +188,7 @@ def _may_be_resent(error: redis.RedisError) -> bool:
     return refused or isinstance(error, redis.ConnectionError | ReadOnlyError)
 
 
-def _exchange(connection: Any, packed: list[bytes], count: int) -> tuple[list[Any], Exception | None]:
+def _round_trip(connection: Any, packed: list[bytes], count: int) -> tuple[list[Any], Exception | None]:
     connection.send_packed_command(packed, check_health=False)
     replies: list[Any] = []
     failure = None

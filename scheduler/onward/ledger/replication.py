@@ -133,11 +133,11 @@ class Replicas:
 
     def _is_vouched_for(self, moves: int, copies: int, progress: Progress) -> bool:
         """A replica that is promoted leaves the old master's list, so the sentinels are asked again if it changes."""
-        situation, now = (moves, copies, progress.history, set(progress.replicas)), time.monotonic()
+        observed, now = (moves, copies, progress.history, set(progress.replicas)), time.monotonic()
         vouched, until = self._vouched
-        if self._sentinels is None or (situation == vouched and now < until):
+        if self._sentinels is None or (observed == vouched and now < until):
             return True
         if not self._sentinels.vouch_for(moves, copies):
             return False
-        self._vouched = (situation, now + TRUST_SECONDS + 10 * (time.monotonic() - now))
+        self._vouched = (observed, now + TRUST_SECONDS + 10 * (time.monotonic() - now))
         return True

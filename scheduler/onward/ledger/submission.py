@@ -24,7 +24,7 @@ def new_run_id() -> str:
     return f"{time.time_ns() >> 20:011x}{os.urandom(7).hex()[1:]}"
 
 
-def store_plainly(ledger: Ledger, plan: Plan, data: bytes) -> str:
+def store_without_options(ledger: Ledger, plan: Plan, data: bytes) -> str:
     """Store one run that has no options, and give its id. This is a faster `Submission`, for no replicas."""
     run_id = new_run_id()
     command = (*ledger.submit_prefix, plan.digest, b"", run_id, b"", b"", data)

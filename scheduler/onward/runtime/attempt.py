@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from msgspec.structs import replace
 
 from onward.coordinator import ladder
-from onward.coordinator.admission import Verdict, admit, asks_in_doubt, refuse, versions
+from onward.coordinator.admission import Verdict, admit, has_untrusted_predicate, refuse, versions
 from onward.coordinator.classify import classify
 from onward.coordinator.state import Move, Phase
 from onward.errors import NOTHING, FinalError, InputError, StepError, StepTimeout, UnavailableError
@@ -134,7 +134,7 @@ class Attempt(AttemptContext):
             # The items judge their other inputs themselves, but they do not see where the list came from.
             given = read.states[source.name]
             opened.untrusted = (given.untrusted and not total) if source.is_map else not given.trusted
-        if state.role == RUN and asks_in_doubt(self.bound.step, read.states):
+        if state.role == RUN and has_untrusted_predicate(self.bound.step, read.states):
             opened.untrusted = True
         raise NoCall(Move(opened), {"total": total})
 
@@ -214,7 +214,7 @@ class Attempt(AttemptContext):
         self.move = move = ladder.wait(self.work.state, awaited)
         extras = self.journal.extras()
         if self.passed_guards and not move.state.delegated and (breaker := self.bound.step.breaker):
-            extras["breaker"] = guards.breaker_news(breaker, None)  # the call that it let through has answered
+            extras["breaker"] = guards.breaker_report(breaker, None)  # the call that it let through has answered
         return settlement(self.work, move, cost=self._cost(), extras=extras)
 
     def _classify(self, error: BaseException, *, write: bool) -> Failure:
@@ -255,7 +255,7 @@ class Attempt(AttemptContext):
         if self._questions and failure is None:
             extras, state.has_questions = (extras or {}) | self._questions.extras(), self._questions.any_open
         if bound.step.breaker and self.called and started.role == RUN:
-            extras = (extras or {}) | {"breaker": guards.breaker_news(bound.step.breaker, failure)}
+            extras = (extras or {}) | {"breaker": guards.breaker_report(bound.step.breaker, failure)}
         self.move, self.error = move, failure
         cost = self.cost if bound.is_async else elapsed
         return settlement(self.work, move, failure.kind if failure else "success", cost, extras)

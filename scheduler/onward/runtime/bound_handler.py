@@ -14,7 +14,7 @@ from onward.values.codec import Codec
 from onward.values.iterables import draining
 from onward.values.stored_form import READS_NOTES
 
-MAX_CACHED_ROUTINES = 50_000
+MAX_CACHED_HANDLERS = 50_000
 
 
 class BoundHandler:
@@ -139,7 +139,7 @@ def bind_handler(runtime: AppRuntime, work: Work) -> BoundHandler:
     key = (work.head.plan, work.step, work.state.role, work.item is not None)
     bound: BoundHandler | None = policy.bound_handlers.get(key)
     if bound is None:
-        if len(policy.bound_handlers) > MAX_CACHED_ROUTINES:
+        if len(policy.bound_handlers) > MAX_CACHED_HANDLERS:
             policy.bound_handlers.clear()
         plan = policy.applied_to(runtime.ledger.plan(work.head.plan))
         bound = policy.bound_handlers[key] = BoundHandler(runtime, plan, plan.by_name[work.step], key[2], key[3])

@@ -29,9 +29,11 @@ def call_sync(attempt: Attempt, events: Events) -> Any:
     """Prepare and call a sync handler."""
     fn = attempt.prepare()
     if not attempt.runtime.catalog.around and not django_db.in_use():
+        attempt.called = True
         events.calling(attempt)
         return fn(**attempt.arguments)
     with _entered(attempt):
+        attempt.called = True
         events.calling(attempt)
         return fn(**attempt.arguments)
     raise RuntimeError("a hook around the attempt swallowed its exception")
@@ -40,6 +42,7 @@ def call_sync(attempt: Attempt, events: Events) -> Any:
 async def call_async(attempt: Attempt, fn: Callable[..., Any], events: Events, slot: Slot) -> Any:
     """Call an async handler that was prepared."""
     with _entered(attempt):
+        attempt.called = True
         events.calling(attempt)
         handler = attempt.bound.handler
         is_wrapper = handler.is_wrapped and fn is handler.fn
@@ -59,7 +62,7 @@ def settle_error(attempt: Attempt, error: BaseException, owner: Owner, slot: Slo
     owner.has_failed = True
     now = attempt.work.state.started + round((time.monotonic() - attempt.began) * 1000)
     loss = recovery.Loss(recovery.Cause.BLAMELESS)
-    return recovery.settle_lost(attempt.runtime, attempt.work, loss, recovery.Crowd(), now, [], {})
+    return recovery.settle_lost(attempt.runtime, attempt.work, loss, recovery.SharedProcess(), now, [], {})
 
 
 @types.coroutine

@@ -54,7 +54,7 @@ class Engine:
         self.quota: Quota | None = None
         self._started: deque[Attempt] = deque()
         self._finished: list[Settlement] = []
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
         self._ledger_thread = ThreadPoolExecutor(1, thread_name_prefix="onward-ledger")
         self._results = ResultWriter(self.slot.results)
         self._must_commit = False  # before the next sync attempt begins
@@ -96,24 +96,18 @@ class Engine:
     def on_interrupt(self, *_: object) -> None:
         """Handle the main process's signal: an attempt is out of time, or nobody awaits it."""
         end = self.slot.stop_count
-        if attempt_numbers := set(self.slot.stops_since(self._stops_read, end)):
+        if numbers := set(self.slot.stops_since(self._stops_read, end)):
             self._stops_read = end
-            if STOP_ALL in attempt_numbers:
-                attempt_numbers.update(
-                    range(max(self.slot.begun, self.slot.started - 2 * CLAIM_SIZE), self.slot.started + 1)
-                )
-            self._stopped = attempt_numbers | {
-                attempt_number for attempt_number in self._stopped if attempt_number > self.slot.begun
-            }
+            if STOP_ALL in numbers:
+                numbers.update(range(max(self.slot.begun, self.slot.started - 2 * CLAIM_SIZE), self.slot.started + 1))
+            self._stopped = numbers | {number for number in self._stopped if number > self.slot.begun}
             if len(self.running_attempts):
-                self.loop.call_soon_threadsafe(
-                    self.running_attempts.stop, None if STOP_ALL in attempt_numbers else attempt_numbers
-                )
+                self.loop.call_soon_threadsafe(self.running_attempts.stop, None if STOP_ALL in numbers else numbers)
         attempt = self._interruptible
         if attempt is None:
             return
         # Raise at most once for each reason, so that the handler's `finally` blocks can run.
-        if attempt.work.state.attempt_number in attempt_numbers and not attempt.cancelled:
+        if attempt.work.state.attempt_number in numbers and not attempt.cancelled:
             attempt.cancelled = True
             self._owner.interrupt(attempt.bound.grace)
             raise StepCancelled
@@ -153,9 +147,9 @@ class Engine:
 
     def _begin(self, attempt: Attempt) -> bool:
         # The main process sets `revoked` and later reads `begun`; this does the reverse, so one sees the other.
-        self.slot.begun = attempt_number = attempt.work.state.attempt_number
+        self.slot.begun = number = attempt.work.state.attempt_number
         attempt.began = time.monotonic()
-        return attempt_number > self.slot.revoked and attempt_number not in self._stopped and not attempt.cancelled
+        return number > self.slot.revoked and number not in self._stopped and not attempt.cancelled
 
     def _on_finished(self, attempt: Attempt, settlement: Settlement | None) -> None:
         if attempt.announced:
@@ -169,7 +163,7 @@ class Engine:
 
     def _on_finished_in_loop(self, attempt: Attempt, settlement: Settlement | None) -> None:
         self._on_finished(attempt, settlement)
-        self._news.set()
+        self._changed.set()
 
     def _run_here(self, attempt: Attempt) -> None:
         slot = self.slot
@@ -216,8 +210,8 @@ class Engine:
         self._launch_started()
         while len(self.running_attempts):
             if not self._finished and not self.session.more_is_ready:
-                self._news.clear()
-                await self._news.wait()
+                self._changed.clear()
+                await self._changed.wait()
             await self._call_ledger()
 
 
@@ -246,13 +240,13 @@ class AsyncEngine(Engine):
     def finish(self) -> None:
         if self._thread.is_alive():
             self._closing = True
-            self.loop.call_soon_threadsafe(self._news.set)
+            self.loop.call_soon_threadsafe(self._changed.set)
             self._thread.join()
         super().finish()
 
     def _arrive(self, bodies: Sequence[str]) -> None:
         self._message = bodies
-        self._news.set()
+        self._changed.set()
         self._waiter = True
 
     def _run_loop(self) -> None:
@@ -269,8 +263,8 @@ class AsyncEngine(Engine):
             if bodies is not None or self._finished or self.session.more_is_ready:
                 await self._call_ledger(woken=bodies is not None, bodies=bodies or ())
             else:
-                self._news.clear()
-                await self._news.wait()
+                self._changed.clear()
+                await self._changed.wait()
             if self._waiter and self._message is None and self._can_take_more():
                 self._waiter = False
                 self._has_room.set()

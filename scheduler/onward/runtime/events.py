@@ -92,8 +92,7 @@ class Events:
         self._starting = threading.Lock()
 
     def calling(self, attempt: Attempt) -> None:
-        """The handler is about to be called."""
-        attempt.called = True
+        """Report that the handler is about to be called."""
         if self._slot.listening:
             attempt.announced = True
             self._waiting.extend(start_events(attempt.work, attempt.label, attempt.attempt, time.time()))

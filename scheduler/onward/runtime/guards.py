@@ -46,7 +46,7 @@ def _subject(inputs: Inputs) -> Any:
     return given[parameters[0]] if len(parameters) == 1 else given
 
 
-def breaker_news(breaker: BreakerPlan, failure: Failure | None) -> dict[str, Any]:
+def breaker_report(breaker: BreakerPlan, failure: Failure | None) -> dict[str, Any]:
     """Any answer closes a breaker, even a refusal. Only retryable failures count against it."""
     if failure is None or failure.kind not in RETRYABLE:
         return {"healthy": True}

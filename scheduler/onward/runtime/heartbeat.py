@@ -119,18 +119,18 @@ class Heartbeat:
         if reply.revision.encode() != runtime.policy.revision:
             runtime.follow_policy()
             self.on_policy()
-        self._hand_out(reply)
+        self._start_tasks(reply)
         if renewal:
             self.on_renewal(reply)
             monitor.set_listening(reply.listeners)
             monitor.compare_sessions(children, sessions)
-            self._look_around(reply, renewal.info)
+            self._check_stranded(reply, renewal.info)
         missed_stops = not reply.known or reply.now - self._since > KEEP_STOPS_MS / 2
         if missed_stops or reply.has_stops:
             monitor.stop_unwanted(0 if missed_stops else self._since)
         self._since = reply.now
 
-    def _hand_out(self, reply: HeartbeatReply) -> None:
+    def _start_tasks(self, reply: HeartbeatReply) -> None:
         runtime, submit = self._runtime, self._background.submit
         for run_id in reply.decide:
             submit("decisions", run_id, partial(decide, runtime, run_id))
@@ -147,6 +147,6 @@ class Heartbeat:
             self._complained_at = time.monotonic()
             logger.error("the sweep failed on %s; nothing is lost, and it is tried again", "; ".join(reply.errors))
 
-    def _look_around(self, reply: HeartbeatReply, info: WorkerInfo) -> None:
+    def _check_stranded(self, reply: HeartbeatReply, info: WorkerInfo) -> None:
         elsewhere = {ReadyList.named(name).queue for name in reply.ready_lists}.difference(info.queues)
         self._background.submit("chores", "stranded", partial(self._stranded.look, elsewhere))

@@ -27,11 +27,9 @@ def _deliver(runtime: AppRuntime, refused: RefusedSettlement) -> None:
     ledger, run_id, item = runtime.ledger, refused.run_id, refused.result.item
     while stored := refused.read_state():
         run = runs.read_run(ledger, run_id)
-        retry_context = ladder.RetryContext(runtime.policy.applied_to(run.plan).by_name[refused.step], item is not None)
+        context = ladder.RetryContext(runtime.policy.applied_to(run.plan).by_name[refused.step], item is not None)
         history = runs.read_history(ledger, run_id, refused.step, item)
-        verdict = late_writes.judge(
-            retry_context, records.unpack_state(stored), history, refused.result, run.head.cancelled
-        )
+        verdict = late_writes.judge(context, records.unpack_state(stored), history, refused.result, run.head.cancelled)
         if verdict is None:
             return
         if refused.record(stored, *verdict):

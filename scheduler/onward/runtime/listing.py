@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from onward.coordinator.admission import streamed_from, versions
 from onward.coordinator.decision import keeping_history
-from onward.coordinator.interventions import ON_EARLIER_INPUT, on_operators_word
+from onward.coordinator.interventions import ON_EARLIER_INPUT, resolve_write
 from onward.coordinator.resetting import afresh
 from onward.coordinator.standing import was_replaced
 from onward.coordinator.state import Move, Phase, StepState
@@ -153,7 +153,7 @@ class _Review:
             passed = self.inputs.work.state.passed or (index, True) in written or (index, False) in written
             if not moved and (was_replaced(step, state) or (passed and step.writes and _has_failed(state))):
                 continue
-            if move := self._next_life(index, state, outdated=moved or read != state.read or self._is_mismarked(state)):
+            if move := self._next_move(index, state, outdated=moved or read != state.read or self._is_mismarked(state)):
                 move.state.epoch += moved
                 page.moves[index] = move
                 page.todo += [index] * (move.state.phase is Phase.STAGED)
@@ -164,16 +164,16 @@ class _Review:
         has_own_list = not self.step.upstream and not self.step.delegates
         return has_own_list and state.status is StepStatus.SUCCESS and state.trusted != self.trusted
 
-    def _next_life(self, index: int, state: StepState, *, outdated: bool) -> Move | None:
+    def _next_move(self, index: int, state: StepState, *, outdated: bool) -> Move | None:
         step, owner = self.step, self.inputs.work.state
         on_earlier_input = step.effect and owner.new_input and (outdated or self.reads_input)
         if on_earlier_input and state.write_uncertain:
             state = replace(state, gap=ON_EARLIER_INPUT)
         said = next((name for name in (f"{step.name}[{index}]", step.name) if name in self.resolved), None)
         if state.write_uncertain and said:
-            word = self.resolved[said]
-            move = on_operators_word(state, word.encode() if word else None)
-            if word:
+            value = self.resolved[said]
+            move = resolve_write(state, value.encode() if value else None)
+            if value:
                 return move
             state = move.state
         if step.effect and state.answered:

@@ -86,7 +86,7 @@ class ChildMonitor:
         """The others exit once their work has ended. Those with work, and the ids in `busy`, stay if they can."""
         pooled = [child for child in list(self.children) if child.is_alive() and not child.quarantine]
         slots = [child.slot for child in pooled if not child.slot.retiring]
-        slots.sort(key=lambda slot: (slot.in_flight, slot.pid in busy), reverse=True)
+        slots.sort(key=lambda slot: (slot.side_by_side, slot.pid in busy), reverse=True)
         for slot in slots[count:]:
             slot.retire()
 
@@ -96,7 +96,7 @@ class ChildMonitor:
             works, slot = attempts.list_attempts(self._runtime.ledger, session).works if is_alive else [], child.slot
             for work in works:
                 is_begun = work.state.attempt_number <= slot.begun
-                has_ended = is_begun and not slot.in_flight and work.state.attempt_number != slot.executing
+                has_ended = is_begun and not slot.side_by_side and work.state.attempt_number != slot.executing
                 if is_begun == running and not has_ended:
                     yield slot.pid, work
 
@@ -149,12 +149,8 @@ class ChildMonitor:
 
     def _take_back(self, child: Child) -> None:
         slot = child.slot
-        number, session, revoked, begun = (
-            slot.session_count,
-            slot.current_session(self._worker),
-            slot.revoked,
-            slot.begun,
-        )
+        number, session = slot.session_count, slot.current_session(self._worker)
+        revoked, begun = slot.revoked, slot.begun
         if revoked > begun and slot.session_count == number:
             recovery.take_back(self._runtime, session, range(begun + 1, revoked + 1))
         child.taken_back = (number, revoked)

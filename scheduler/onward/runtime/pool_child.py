@@ -64,19 +64,17 @@ class Child:
             self.send(signal.SIGKILL)
             marks.kill_family(self.slot.family, self.slot.pid)
 
-    def stop_attempts(self, attempt_numbers: list[int]) -> None:
+    def stop_attempts(self, numbers: list[int]) -> None:
         """Tell the process that nobody awaits these attempts."""
         session_count = self.slot.session_count
-        if new := [
-            attempt_number for attempt_number in attempt_numbers if (session_count, attempt_number) not in self.stopped
-        ]:
+        if new := [number for number in numbers if (session_count, number) not in self.stopped]:
             now = time.monotonic()
             recent = {
                 attempt: at for attempt, at in self.stopped.items() if now - at < 2 * KILL_GRACE or attempt[1] < 0
             }
-            self.stopped = recent | {(session_count, attempt_number): now for attempt_number in new}
-            for attempt_number in new:
-                self.slot.add_stop(attempt_number)
+            self.stopped = recent | {(session_count, number): now for number in new}
+            for number in new:
+                self.slot.add_stop(number)
             self.send(INTERRUPT)
 
     def stop_all(self, session: str, worker: str) -> None:
@@ -93,7 +91,7 @@ class Child:
     def enforce_times(self, now: float) -> None:
         """Interrupt what is past its timeout, and kill what resists."""
         slot = self.slot
-        attempt_number, timeout_at, kill_at, executing = slot.kill_number, slot.timeout_at, slot.kill_at, slot.executing
+        number, timeout_at, kill_at, executing = slot.kill_number, slot.timeout_at, slot.kill_at, slot.executing
         self.frozen_ticks = self.frozen_ticks + 1 if self.is_frozen() else 0
         if self.frozen_ticks * TICK > FROZEN:
             self.kill(Cause.CRASH)
@@ -101,8 +99,8 @@ class Child:
             self.interrupted_for = timeout_at
             self.send(INTERRUPT)
         elif 0 < kill_at <= now and now > self.interrupted_for + TICK:
-            self.kill(Cause.KILLED, overdue=attempt_number)
+            self.kill(Cause.KILLED, overdue=number)
         elif now - self.stopped.get((slot.session_count, executing), now) > KILL_GRACE or (
-            executing and slot.in_flight > 1 and now - slot.executing_since > STUCK_LOOP
+            executing and slot.side_by_side > 1 and now - slot.executing_since > STUCK_LOOP
         ):
             self.kill(Cause.KILLED)

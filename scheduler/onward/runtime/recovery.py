@@ -68,16 +68,16 @@ def recover(runtime: AppRuntime, worker: str, session: str, loss: Loss) -> None:
     ends = loss.cause is not Cause.SILENT
     owned = attempts.list_attempts(runtime.ledger, session, begun=loss.begun, ends=ends, silent_worker=silent)
     returns = attempts.returns_of(runtime.ledger, list({lost.worker for one in owned.works for lost in one.state.lost}))
-    news: list[dict[str, object]] = []
+    for_flower: list[dict[str, object]] = []
     settlements = []
     for position, work in enumerate(owned.works):
-        crowd = Crowd(owned.crowd, half=f"{session}.{int(2 * position >= owned.crowd)}")
-        if settlement := settle_lost(runtime, work, loss, crowd, owned.now, news, returns):
+        shared = SharedProcess(owned.begun, half=f"{session}.{int(2 * position >= owned.begun)}")
+        if settlement := settle_lost(runtime, work, loss, shared, owned.now, for_flower, returns):
             settlements.append(settlement)
     commit(runtime, settlements, to_front=True, silent_worker=silent)
     attempts.close_session(runtime.ledger, worker, session, silent=bool(silent))
-    for first in range(0, len(news), 1000):
-        server.publish(runtime.ledger, *events.event_message(runtime.ledger, news[first : first + 1000]))
+    for first in range(0, len(for_flower), 1000):
+        server.publish(runtime.ledger, *events.event_message(runtime.ledger, for_flower[first : first + 1000]))
 
 
 def take_back(runtime: AppRuntime, session: str, numbers: range) -> None:
@@ -94,7 +94,7 @@ def retry_context_of(runtime: AppRuntime, work: Work, now: int) -> ladder.RetryC
 
 
 @dataclass(frozen=True)
-class Crowd:
+class SharedProcess:
     """How many attempts shared the process, and a name for the half of them that this one is in."""
 
     size: int = 1
@@ -105,31 +105,31 @@ def settle_lost(
     runtime: AppRuntime,
     work: Work,
     loss: Loss,
-    crowd: Crowd,
+    shared: SharedProcess,
     now: int,
-    news: list[dict[str, object]],
+    for_flower: list[dict[str, object]],
     returns: Mapping[str, int],
 ) -> Settlement | None:
-    """The settlement of one attempt, or `None` if it waits for its worker. Its events are added to `news`."""
-    retry_context = retry_context_of(runtime, work, now)
+    """The settlement of one attempt, or `None` if it waits for its worker. Its events are added to `for_flower`."""
+    context = retry_context_of(runtime, work, now)
     if work.state.attempt_number > loss.begun:
         return attempts.settlement(work, ladder.unstart(work.state))
     role = work.state.role
     unreturned = (lost for lost in work.state.lost if lost.role == role and returns.get(lost.worker, 0) < lost.at)
     state = replace(work.state, lost=tuple(unreturned))
-    if loss.cause is Cause.SILENT and _awaits_its_worker(retry_context, state, crowd):
+    if loss.cause is Cause.SILENT and _awaits_its_worker(context, state, shared):
         return None
-    state.suspect = _group_of(state, loss, crowd)
-    move, failure, counts = _judge(retry_context, state, loss, crowd, now, attempt_id(work.ref, state.logged))
-    move.state.attempts += counts and state.role == RUN and not retry_context.lists_items
+    state.suspect = _group_of(state, loss, shared)
+    move, failure, counts = _judge(context, state, loss, shared, now, attempt_id(work.ref, state.logged))
+    move.state.attempts += counts and state.role == RUN and not context.lists_items
     ladder.logged(move, state, now - state.started, failure, lost=True)
     label = f"{runtime.ledger.plan(work.head.plan).name}.{work.step}"
     logger.warning("%s in run %s: %s (%s)", label, work.run_id, failure, move.words)
-    news += events.start_events(work, label, state.attempts + 1, state.started / 1000)
-    news.append(events.end_event(work, move, failure, (now - state.started) / 1000, time.time()))
-    breaker, extras = retry_context.step.breaker, None
+    for_flower += events.start_events(work, label, state.attempts + 1, state.started / 1000)
+    for_flower.append(events.end_event(work, move, failure, (now - state.started) / 1000, time.time()))
+    breaker, extras = context.step.breaker, None
     if breaker and state.role == RUN and failure.kind is Kind.TIMEOUT:
-        extras = {"breaker": guards.breaker_news(breaker, failure)}
+        extras = {"breaker": guards.breaker_report(breaker, failure)}
     return attempts.settlement(work, move, failure.kind if counts else "", extras=extras)
 
 
@@ -137,29 +137,29 @@ def _crashes(state: StepState) -> int:
     return state.crashes + sum(lost.was_alone for lost in state.lost)
 
 
-def _awaits_its_worker(retry_context: ladder.RetryContext, state: StepState, crowd: Crowd) -> bool:
+def _awaits_its_worker(context: ladder.RetryContext, state: StepState, shared: SharedProcess) -> bool:
     """A write may still be under way there, and a last crash would fail a step whose worker may be alive."""
-    is_last_crash = crowd.size == 1 and _crashes(state) + 1 >= ladder.MAX_CRASHES
-    return is_last_crash or (retry_context.is_write(state.role) and not retry_context.step.idempotent)
+    is_last_crash = shared.size == 1 and _crashes(state) + 1 >= ladder.MAX_CRASHES
+    return is_last_crash or (context.is_write(state.role) and not context.step.idempotent)
 
 
-def _group_of(state: StepState, loss: Loss, crowd: Crowd) -> str:
+def _group_of(state: StepState, loss: Loss, shared: SharedProcess) -> str:
     """With whom the attempt runs again, apart from other work; "" if it is not suspected.
 
     Each crash halves a group, so the one at fault soon runs alone and can be charged.
     """
-    if crowd.size == 1 or loss.cause is Cause.BLAMELESS:
+    if shared.size == 1 or loss.cause is Cause.BLAMELESS:
         return state.suspect
     if state.attempt_number in (loss.executing, loss.overdue):
-        return f"{crowd.half}.{state.attempt_number}"
+        return f"{shared.half}.{state.attempt_number}"
     if loss.cause is Cause.KILLED:
         return ""
     # One lost worker says nothing of the steps that it ran. A second one does.
-    return crowd.half if loss.cause is Cause.CRASH or state.lost or state.suspect else ""
+    return shared.half if loss.cause is Cause.CRASH or state.lost or state.suspect else ""
 
 
 def _judge(
-    retry_context: ladder.RetryContext, state: StepState, loss: Loss, crowd: Crowd, now: int, failure_id: str
+    context: ladder.RetryContext, state: StepState, loss: Loss, shared: SharedProcess, now: int, failure_id: str
 ) -> tuple[Move, Failure, bool]:
     """The move, the failure to record, and whether the attempt counts."""
     if (
@@ -167,17 +167,17 @@ def _judge(
         and state.attempt_number == loss.overdue
         and loss.executing in (0, state.attempt_number)
     ):
-        kind = Kind.UNCERTAIN if retry_context.is_write(state.role) else Kind.TIMEOUT
+        kind = Kind.UNCERTAIN if context.is_write(state.role) else Kind.TIMEOUT
         failure = Failure(kind, "StepKilled", "it resisted its timeout and was killed", id=failure_id)
-        return ladder.fail(retry_context, state, failure), failure, True
+        return ladder.fail(context, state, failure), failure, True
     if loss.cause in (Cause.KILLED, Cause.BLAMELESS):
         failure = Failure(Kind.CRASH, "ProcessStopped", f"its process on {state.worker} was stopped", id=failure_id)
-        return ladder.lose(retry_context, state, failure, charged=False), failure, False
+        return ladder.lose(context, state, failure, charged=False), failure, False
     how = "died" if loss.cause is Cause.CRASH else "died or was cut off"
     failure = Failure(Kind.CRASH, "ProcessDied", f"its process on {state.worker} {how}", id=failure_id)
     if loss.cause is Cause.SILENT:
-        state.lost = (*state.lost, LostAttempt(state.worker, now, state.role, crowd.size == 1))[-REMEMBERED_LOSSES:]
-        return ladder.lose(retry_context, state, failure, charged=False, words="its worker went silent"), failure, False
-    if charged := crowd.size == 1:
+        state.lost = (*state.lost, LostAttempt(state.worker, now, state.role, shared.size == 1))[-REMEMBERED_LOSSES:]
+        return ladder.lose(context, state, failure, charged=False, words="its worker went silent"), failure, False
+    if charged := shared.size == 1:
         state.crashes, state.lost = _crashes(state), ()
-    return ladder.lose(retry_context, state, failure, charged=charged), failure, charged
+    return ladder.lose(context, state, failure, charged=charged), failure, charged

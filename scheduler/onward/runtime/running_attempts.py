@@ -65,13 +65,11 @@ class RunningAttempts:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    def stop(self, attempt_numbers: set[int] | None) -> None:
+    def stop(self, numbers: set[int] | None) -> None:
         """Cancel some attempts, or all."""
         for entry in self._by_id.values():
             attempt = entry.attempt
-            if not attempt.cancelled and (
-                attempt_numbers is None or attempt.work.state.attempt_number in attempt_numbers
-            ):
+            if not attempt.cancelled and (numbers is None or attempt.work.state.attempt_number in numbers):
                 attempt.cancelled = True
                 self._kill_after(attempt, attempt.bound.grace)
                 self._interrupt(entry, StepCancelled)
@@ -86,7 +84,7 @@ class RunningAttempts:
 
     async def _run(self, entry: _Running) -> None:
         attempt, loop = entry.attempt, asyncio.get_running_loop()
-        self._slot.in_flight += 1
+        self._slot.side_by_side += 1
         if not self._begin(attempt):
             return self._finish(attempt, attempt.handed_back())
         timer = loop.call_later(attempt.timeout, self._time_out, entry)
@@ -153,7 +151,7 @@ class RunningAttempts:
     def _finish(self, attempt: Attempt, settlement: Settlement | None) -> None:
         del self._by_id[id(attempt)]
         attempt.kill_at = 0
-        self._slot.in_flight -= 1
+        self._slot.side_by_side -= 1
         self._show_next_kill()
         self._on_finished(attempt, settlement)
 
@@ -165,10 +163,10 @@ class RunningAttempts:
             self._show_next_kill()
 
     def _show_next_kill(self) -> None:
-        times, _by_id = self._kill_times, self._by_id
-        if len(times) > 2 * len(_by_id) + 1000:
-            times[:] = sorted((one.attempt.kill_at, key) for key, one in _by_id.items() if one.attempt.kill_at)
-        while times and (times[0][1] not in _by_id or _by_id[times[0][1]].attempt.kill_at != times[0][0]):
+        times, by_id = self._kill_times, self._by_id
+        if len(times) > 2 * len(by_id) + 1000:
+            times[:] = sorted((one.attempt.kill_at, key) for key, one in by_id.items() if one.attempt.kill_at)
+        while times and (times[0][1] not in by_id or by_id[times[0][1]].attempt.kill_at != times[0][0]):
             heapq.heappop(times)
-        self._slot.kill_number = _by_id[times[0][1]].attempt.work.state.attempt_number if times else 0
+        self._slot.kill_number = by_id[times[0][1]].attempt.work.state.attempt_number if times else 0
         self._slot.kill_at = times[0][0] if times else 0

@@ -46,7 +46,7 @@ class Slot(ctypes.Structure):
         ("begun", _Int),  # the last attempt number that the child has begun to run
         ("executing", _Int),  # the attempt number that has the main thread or the event loop now
         ("executing_since", _Time),
-        ("in_flight", _Int),  # attempts on the event loop that have begun
+        ("side_by_side", _Int),  # attempts on the event loop that have begun
         ("timeout_at", _Time),
         ("kill_at", _Time),
         ("kill_number", _Int),

@@ -49,11 +49,8 @@ class StrandedQueues:
             works = attempts.complete_and_claim(runtime.ledger, profile, owner, sequence, (), CLAIM_SIZE).started
             if not works:
                 break
-            spots = (recovery.retry_context_of(runtime, work, work.state.started) for work in works)
-            moves = (
-                ladder.strand(retry_context, work.state, reason)
-                for retry_context, work in zip(spots, works, strict=True)
-            )
+            contexts = (recovery.retry_context_of(runtime, work, work.state.started) for work in works)
+            moves = (ladder.strand(context, work.state, reason) for context, work in zip(contexts, works, strict=True))
             recovery.commit(runtime, list(map(attempts.settlement, works, moves)))
         attempts.close_session(runtime.ledger, owner, owner)
         queues.drop_messages(runtime.ledger, queue)

@@ -66,19 +66,19 @@ class Script:
     """Forced outcomes with `times` are used up in order. After them, the latest one without it applies."""
 
     def __init__(self) -> None:
-        self.wishes: list[Forced] = []
+        self.forced: list[Forced] = []
         self.calls: list[Call] = []
 
     def consult(self, attempt: Attempt) -> Forced | None:
         """Note an attempt, and give what is forced on it."""
         place = (attempt.run_id, attempt.flow, attempt.step, attempt.role, attempt.key)
         call = Call(*place, attempt.arguments, attempt.idempotency_key, forced=False)
-        state = (attempt.work.ref, attempt.role)
-        fitting = [request for request in self.wishes if request.handlers.include(call)]
-        counted = [request for request in fitting if request.times and request.used[state] < request.times]
+        handler = (attempt.work.ref, attempt.role)
+        fitting = [request for request in self.forced if request.handlers.include(call)]
+        counted = [request for request in fitting if request.times and request.used[handler] < request.times]
         chosen = next(iter(counted or [request for request in reversed(fitting) if not request.times]), None)
         if chosen:
-            chosen.used[state] += 1
+            chosen.used[handler] += 1
         self.calls.append(replace(call, forced=chosen is not None))
         return chosen
 

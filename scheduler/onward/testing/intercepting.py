@@ -108,7 +108,7 @@ def _settlement(attempt: Attempt, forced: Forced | None, now: int) -> Settlement
         return attempt.raised(StepTimeout())
     if forced.crashes:
         crash = recovery.Loss(recovery.Cause.CRASH)
-        return recovery.settle_lost(attempt.runtime, attempt.work, crash, recovery.Crowd(), now, [], {})
+        return recovery.settle_lost(attempt.runtime, attempt.work, crash, recovery.SharedProcess(), now, [], {})
     try:
         value = forced.outcome()
     except BaseException as error:

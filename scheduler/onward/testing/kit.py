@@ -138,8 +138,8 @@ class Kit:
     def restore(self, step: object = None) -> None:
         """Stop forcing one step's handlers, or any."""
         node = None if step is None else self._find(step).node
-        self._script.wishes[:] = [
-            request for request in self._script.wishes if node not in (None, request.handlers.node)
+        self._script.forced[:] = [
+            request for request in self._script.forced if node not in (None, request.handlers.node)
         ]
 
     def calls(self, step: object = None, *, role: str | None = None, item: str | int | None = None) -> list[Call]:
@@ -157,7 +157,7 @@ class Kit:
         handlers = self._find(step, which.get("role"), which.get("item"))
         times = whole(which["times"], "times", least=1) if "times" in which else None
         after = seconds(which.get("after", 0), "after", zero=True)
-        self._script.wishes.append(Forced(handlers, times, after, which.get("applied", False), **ending))
+        self._script.forced.append(Forced(handlers, times, after, which.get("applied", False), **ending))
 
 
 def _maker(error: type[StepError], draft: object) -> Callable[[], StepError]:

@@ -59,14 +59,14 @@ class Replay(Page):
 
     def _replay(self, run_id: str) -> bool:
         report = self.app.run(run_id).report()
-        self._apply(run_id, self._wish(self._questions(report)))
+        self._apply(run_id, self._replay_request(self._questions(report)))
         return snapshot_of(self.app.run(run_id).report()).head.replays > snapshot_of(report).head.replays
 
     def _preview(self, run_id: str) -> dict[str, Any]:
         report = self.app.run(run_id).report()
         questions, steps, problem = self._questions(report), [], None
         try:
-            request = self._wish(questions)
+            request = self._replay_request(questions)
             unanswered = {question.name: NOTHING for question in questions if not question.optional}
             steps = self._apply(run_id, replace(request, resolve={**unanswered, **request.resolve}, dry_run=True))
         except (InputError, ReplayError) as error:
@@ -78,7 +78,7 @@ class Replay(Page):
         runtime_of(self.app).follow_policy()
         return operating.replay(runtime_of(self.app), run_id, request)
 
-    def _wish(self, questions: list[Question]) -> ReplayRequest:
+    def _replay_request(self, questions: list[Question]) -> ReplayRequest:
         resolve: dict[str, object] = {}
         for name in (question.name for question in questions):
             if (answer := self.text(f"happened:{name}")) == "no":

@@ -29,17 +29,17 @@ local function has_probe(breaker)
   return breaker.session and writes.read(sessions.key(breaker.session), breaker.number)
 end
 
--- `news` is {healthy}, or for a failure the breaker's {failures, reset}.
-function breakers.tell(path, news)
+-- `report` is {healthy}, or for a failure the breaker's {failures, reset}.
+function breakers.tell(path, report)
   local breaker = load(path)
-  if news.healthy then
+  if report.healthy then
     if breaker.failures > 0 then store(path, false) end
     if breaker.opens_at then timers.set('breaker|' .. path, context.now) end
     return
   end
   breaker.failures = breaker.failures + 1
-  if breaker.failures >= news.failures then
-    breaker.opens_at = context.now + news.reset
+  if breaker.failures >= report.failures then
+    breaker.opens_at = context.now + report.reset
     if lists.peek(waiting_list(path)) then timers.set_no_later('breaker|' .. path, breaker.opens_at) end
   end
   store(path, breaker)

@@ -80,7 +80,7 @@ function finish.write(caller_decides)
   -- Entries and timers are only hints. They are added first and removed last, so a write that fails loses none.
   local has_lists = next(context.lists)
   if has_lists then
-    queues.announce()
+    queues.index_and_wake()
     lists.add_entries()
   end
   writes.add_members()

@@ -97,7 +97,7 @@ local function processes_serving(queue)
 end
 
 -- Before the lists are written: notes which of them have entries, and sends the messages that they need.
-function queues.announce()
+function queues.index_and_wake()
   local names = writes.sorted_set(context.prefix .. Key.READY_LISTS)
   for join, header in pairs(context.chords or {}) do
     for lane, branches in pairs(header) do

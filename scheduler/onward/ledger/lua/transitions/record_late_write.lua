@@ -10,7 +10,7 @@ local settling = require('settling')
 local units = require('units')
 
 return function(args)
-  local ref, judged, packed, delay, value, entry, news = unpack(args, 2)
+  local ref, judged, packed, delay, value, entry, note = unpack(args, 2)
   local unit = units.find(ref)
   if not unit or redis.call('HGET', unit.key or unit.run.key, unit.field or unit.step.state_field) ~= judged then
     return 0
@@ -18,10 +18,10 @@ return function(args)
   local old, state, head = unit.state, cmsgpack.unpack(packed), unit.run.head
   units.add_history(unit, state.logged - 1, entry)
   moves.apply(unit, state, tonumber(delay), value ~= '' and value)
-  if news ~= '' then
+  if note ~= '' then
     head.late_writes = head.late_writes or {}
     local earlier = head.late_writes[unit.step.name]
-    head.late_writes[unit.step.name] = earlier and earlier.stands_apart and earlier or cmsgpack.unpack(news)
+    head.late_writes[unit.step.name] = earlier and earlier.stands_apart and earlier or cmsgpack.unpack(note)
     head.settled, head.needs_gate = nil, true
   end
   if state.phase ~= Phase.RUNNING then settling.follow_up(unit, old) end
