@@ -5,6 +5,7 @@ import decimal
 import functools
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 
 import pytest
@@ -191,7 +192,13 @@ async def blocks_its_loop() -> int:
     return double.submit(2).wait().value
 
 
-@pytest.mark.parametrize("job", [waits, awaits, blocks_its_loop])
+@app.job()
+def waits_in_a_thread() -> int:
+    with ThreadPoolExecutor(1) as executor:
+        return executor.submit(double.submit(2).wait, 20).result().value
+
+
+@pytest.mark.parametrize("job", [waits, waits_in_a_thread, awaits, blocks_its_loop])
 def test_a_wait_inside_a_step_works_or_is_refused_with_what_to_use(pool, job):
     for run in job.submit_many([{}] * 3):
         report = run.wait(30)

@@ -1,6 +1,7 @@
 """The processes that steps start: they work, and they are gone before the attempt's retry or reconciler begins."""
 
 import asyncio
+import functools
 import multiprocessing
 import os
 import signal
@@ -139,6 +140,30 @@ def test_a_timeout_or_an_error_ends_that_attempts_processes_and_no_others(cluste
     bystander.cancel()
     until(lambda: not any(map(is_running, pids(bystander.id))), 10)
     assert cluster.workers[0].children() == children
+
+
+@functools.cache
+def echo_of(kind):
+    """Starts a helper on first use, and keeps it for later steps."""
+    if kind == "executor":
+        executor = ProcessPoolExecutor(1)
+        return lambda line: executor.submit(bytes, line).result()
+    cat = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+    return lambda line: cat.stdout.read(cat.stdin.write(line))
+
+
+@app.job(retry=AGAIN)
+def echoes(kind: str) -> str:
+    answer = echo_of(kind)(b"hello")
+    if record("call") == 1:
+        raise TransientError("after it has started the helper")
+    return answer.decode()
+
+
+def test_a_helper_that_dies_with_its_first_attempt_does_not_fail_later_ones(own_cluster, pool):
+    own_cluster.start_worker(1)
+    for kind in ("executor", "command"):
+        assert echoes.submit(kind).wait(30).value == "hello"
 
 
 @app.job(timeout=0.2, retry=Retry(0))

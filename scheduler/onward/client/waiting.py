@@ -18,6 +18,7 @@ from onward.ledger.link import Command
 from onward.ledger.notices import Notices
 from onward.runtime.app_runtime import AppRuntime
 from onward.runtime.attempt import Attempt
+from onward.runtime.subprocesses import owning_attempt
 
 ASK_AGAIN = 15.0  # in case a failover forgot who is waiting
 RETRY_AFTER = 0.25
@@ -73,7 +74,7 @@ class Waiting:
 
     def _refuse_a_stall(self, wait: _Wait, *, blocks: bool) -> None:
         """A step that waits for a run of its own app may hold the very process that the run needs."""
-        attempt = current()
+        attempt = current() or owning_attempt()
         if not wait.timeout or not isinstance(attempt, Attempt) or attempt.runtime is not self._runtime:
             return
         if not self.steps_may_wait:

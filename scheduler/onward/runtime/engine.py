@@ -186,14 +186,14 @@ class Engine:
             slot.timeout_at, slot.kill_at = 0, slot.kill_at + AFTER_CALL_SECONDS
             settlement = attempt.returned(value)
         if owner.end(attempt):
-            owner.clean_up()
+            owner.clean_up(slot)
         slot.executing = slot.kill_at = 0
         self._on_finished(attempt, settlement)
 
     def _call(self, attempt: Attempt) -> Any:
         running.set(attempt)
         own_decimal_context()
-        self._owner.enter()
+        self._owner.enter(attempt)
         return call_sync(attempt, self.events)
 
     def _launch_started(self) -> None:

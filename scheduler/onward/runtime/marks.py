@@ -93,7 +93,7 @@ def _kill(matches: Callable[[int, Mark], bool]) -> None:
     finally:
         _send(doomed, signal.SIGKILL)
     give_up = time.monotonic() + _EXIT_PATIENCE
-    while (doomed := set(filter(_is_running, doomed))) and time.monotonic() < give_up:
+    while (doomed := set(filter(is_running, doomed))) and time.monotonic() < give_up:
         time.sleep(0.001)
 
 
@@ -123,7 +123,8 @@ def _mark_of(pid: int) -> Mark | None:
     return (int(limits[0]), int(limits[1])) if limits and all(map(str.isdigit, limits)) else None
 
 
-def _is_running(pid: int) -> bool:
+def is_running(pid: int) -> bool:
+    """False once the process has exited, even if nobody has reaped it."""
     try:
         return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] not in (b"Z", b"X")
     except OSError:

@@ -91,7 +91,7 @@ class RunningAttempts:
         self._kill_after(attempt, attempt.timeout + attempt.bound.grace)
         running.set(attempt)
         own_decimal_context()
-        entry.owner.enter()
+        entry.owner.enter(attempt)
         try:
             if attempt.bound.is_async:
                 blocks = attempt.bound.may_block or attempt.work.inputs is None
@@ -114,7 +114,8 @@ class RunningAttempts:
             settlement = attempt.raised(entry.exit) if entry.exit else attempt.returned(value)
         timer.cancel()
         if entry.owner.end(attempt):
-            self._off_loop(entry.owner.clean_up).add_done_callback(lambda _: self._finish(attempt, settlement))
+            cleaned = self._off_loop(entry.owner.clean_up, self._slot)
+            cleaned.add_done_callback(lambda _: self._finish(attempt, settlement))
         else:
             self._finish(attempt, settlement)
 

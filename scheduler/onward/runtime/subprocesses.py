@@ -24,7 +24,7 @@ from typing import Any
 from onward.errors import OnwardError
 from onward.runtime import marks
 from onward.runtime.attempt import Attempt
-from onward.runtime.slots import INTERRUPT
+from onward.runtime.slots import INTERRUPT, Slot
 
 TIDY_SECONDS = 0.5
 """How long an interrupted handler has to end its processes in its own way."""
@@ -42,10 +42,13 @@ class Owner:
     """The processes of one attempt."""
 
     numbers: tuple[int, ...] = ()  # none until it starts a process
+    helpers: tuple[int, ...] = ()  # the ids of those that take requests from this process, so steps may share them
+    attempt: Attempt | None = None  # while it runs
     has_failed: bool | None = None  # None while it runs
 
-    def enter(self) -> None:
+    def enter(self, attempt: Attempt) -> None:
         """Own what is started from this context."""
+        self.attempt = attempt
         _owner.set(self)
 
     def interrupt(self, grace: float) -> None:
@@ -57,12 +60,15 @@ class Owner:
     def end(self, attempt: Attempt) -> bool:
         """Note the attempt's end. If this gives true, call `clean_up` before the attempt is settled."""
         self.has_failed = bool(self.has_failed or attempt.error or attempt.cancelled or attempt.timed_out)
+        self.attempt = None
         return bool(self.numbers)
 
-    def clean_up(self) -> None:
+    def clean_up(self, slot: Slot) -> None:
         """Kill the processes of a failed attempt, or let those of a successful one live on."""
         with _starting:  # a thread may be in the middle of a start
             pass
+        if self.has_failed and any(map(marks.is_running, self.helpers)):
+            slot.retire()  # the app may have kept the helper for later steps, which would all find it dead
         for number in self.numbers:
             (marks.kill if self.has_failed else marks.leave)((number, _hard_limit))
 
@@ -79,7 +85,7 @@ def install(family: int) -> None:
         fcntl.ioctl(terminal, termios.TIOCNOTTY)
     modules = [module for module in list(sys.modules.values()) if type(module) is type(os)]
     for holder, name, wrapper in (
-        (subprocess.Popen, "__init__", _spawn),
+        (subprocess.Popen, "__init__", _open_process),
         (os, "posix_spawn", _spawn),
         (os, "posix_spawnp", _spawn),
         (os, "fork", _fork),
@@ -115,6 +121,17 @@ def _current() -> Owner | None:
     return _owner.get(getattr(threading.current_thread(), "onward_owner", None))
 
 
+def owning_attempt() -> Attempt | None:
+    """The running attempt that this thread works for, even if the thread did not inherit its context."""
+    owner = _current()
+    return owner.attempt if owner and os.getpid() == _pid else None
+
+
+def _note_helper(pid: int) -> None:
+    if (owner := _current()) and owner.attempt:
+        owner.helpers = (*filter(marks.is_running, owner.helpers), pid)
+
+
 def _next_mark() -> marks.Mark:
     owner = _current()
     if owner is None:
@@ -146,6 +163,13 @@ def _spawn(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs)
 
 
+def _open_process(original: Callable[..., None], process: Any, /, *args: Any, **kwargs: Any) -> None:
+    with _starting:
+        _spawn(original, process, *args, **kwargs)
+        if process.stdin:
+            _note_helper(process.pid)
+
+
 def _fork(original: Callable[[], Any], /) -> Any:
     # Signals are blocked until the handlers are reset: multiprocessing ends its processes with SIGTERM.
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED)
@@ -172,6 +196,7 @@ def _start_process(original: Callable[..., None], process: Any, /) -> None:
             original(process)
         with suppress(OSError):
             marks.swap(mark, process.pid)
+        _note_helper(process.pid)
 
 
 def _make_executor(original: Callable[..., None], executor: Any, /, *args: Any, **kwargs: Any) -> None:
