@@ -1,5 +1,7 @@
 """Celery's remote control against real workers: each command works, or says what to use."""
 
+import subprocess
+import sys
 import threading
 from contextlib import contextmanager
 
@@ -9,7 +11,7 @@ from celery.worker.control import Panel
 from onward.admin.inner import runtime_of
 from onward.celery_adapter.control import RemoteControl
 from onward.ledger.queues import count_messages
-from tests.faults.steered import TARGET, app, make  # noqa: F401
+from tests.faults.steered import TARGET, app, make
 from tests.support.cluster import attach, is_running, unsubscribe
 from tests.support.journal import events, folder, seen, switch_on, until
 
@@ -247,3 +249,18 @@ def test_ordinary_tasks_are_steered_as_in_celery(start, pool):
     assert max(times) - min(times) > 1
     later = now.apply_async(countdown=600, ignore_result=True)
     until(lambda: [one["request"]["id"] for one in remote("scheduled")] == [later.id])
+
+
+def test_the_celery_command_inspects_workers_and_starts_none_on_onwards_queues(start, own_cluster):
+    module = TARGET.partition(":")[0]
+    (own_cluster.folder / "named.py").write_text(f"from {module} import app\n\ncelery = app.celery\n")
+
+    def celery(*args):
+        command = [sys.executable, "-m", "celery", "-A", "named.celery", *args]
+        options = {"env": own_cluster.env, "cwd": own_cluster.folder, "timeout": 60}
+        return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+    name = start().name
+    assert "pong" in celery("inspect", "ping", "--timeout", "20", "-d", name).stdout
+    refused = celery("worker", "--pool", "solo")
+    assert (refused.returncode, "start `onward worker`" in refused.stderr) == (1, True)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from billiard.exceptions import WorkerLostError
-from celery import Celery
+from celery import Celery, bootsteps
 from celery.worker import state
 from celery.worker.request import Request
 from kombu import Exchange, Queue
@@ -24,7 +24,7 @@ class OwnCelery(Celery):  # type: ignore[misc]
 
     runtime: AppRuntime
     on_message: Callable[[list[str]], None]  # in a pool process: its engine, given the joins that the message names
-    on_process_lost: Callable[[], None]  # in a worker's main process
+    on_process_lost: Callable[[], None] | None = None  # in a worker's main process
 
     def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
         return super().connection_for_read(_broker_url(self.runtime), **options)
@@ -46,6 +46,15 @@ class WorkRequest(Request):  # type: ignore[misc]
         self.app.on_process_lost()
 
 
+class RefuseOwnQueues(bootsteps.Step):  # type: ignore[misc]
+    """Stops a plain `celery worker`, which would take Onward's messages and has no engine to answer them."""
+
+    def __init__(self, worker: Any, **_: Any) -> None:
+        prefix = celery_queue(worker.app.runtime.catalog.name, "")
+        if not worker.app.on_process_lost and any(q.startswith(prefix) for q in worker.app.amqp.queues.consume_from):
+            raise SystemExit("`celery worker` cannot run Onward's steps: start `onward worker`")
+
+
 def make_celery(runtime: AppRuntime) -> Celery:
     """An ordinary Celery app with two tasks of Onward's. The URL is not read until Celery needs it."""
     celery = OwnCelery(
@@ -57,6 +66,7 @@ def make_celery(runtime: AppRuntime) -> Celery:
         config_source={"task_acks_late": True},  # without a source, Celery would read CELERY_CONFIG_MODULE
     )
     celery.runtime = runtime
+    celery.steps["worker"].add(RefuseOwnQueues)
     celery.add_defaults(lambda: _settings(runtime))
 
     def work(*bodies: object) -> None:
