@@ -175,6 +175,19 @@ def test_a_write_is_not_called_before_a_replica_has_its_start(tmp_path, pool):
             assert len(entries(write, "call")) == 1
 
 
+def test_the_start_of_a_child_run_waits_for_a_lagging_replica_at_no_cost(tmp_path):
+    with replicated(tmp_path, replicas=0, sentinels=0) as (group, cluster), Proxy(group.master.port) as link:
+        group.add_replica(link.port)
+        cluster.start_worker(1)
+        run = writing.parent.submit(7)
+        seen(run, "call")
+        link.go_silent()
+        switch_on(run, "go")
+        until(lambda: len(entries(run, "call")) > 1 or run.report().ended)
+        client_of(group.master.port).client_kill_filter(_type="replica")
+        assert run.wait(30).value == 7
+
+
 def test_a_result_that_only_the_old_primary_got_is_sent_again(tmp_path, pool):
     with replicated(tmp_path, replicas=0, sentinels=0) as (group, cluster), Proxy(group.master.port) as link:
         master, replica = group.master, group.add_replica(link.port)

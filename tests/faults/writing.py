@@ -2,7 +2,7 @@
 
 import asyncio
 
-from onward import App, needs
+from onward import App, Retry, needs
 from tests.support.journal import await_at, record, wait_at
 
 app = App("writing")
@@ -47,4 +47,19 @@ answer = approval.signal("answer", int)
 
 @approval.result()
 def approved(n: int = needs(answer)) -> int:
+    return n
+
+
+parent = app.flow("parent", input=int, output=int)
+
+
+@parent.child(echo, retry=Retry(0))
+def child(n: int = parent.input) -> int:
+    record("call")
+    wait_at("go")
+    return n
+
+
+@parent.result()
+def from_child(n: int = needs(child)) -> int:
     return n

@@ -183,7 +183,8 @@ class Attempt(AttemptContext):
             return self._wait(error)
         if self.cancelled and self.called and self.retry_context.is_write(state.role):
             return self._settle(ladder.lose(self.retry_context, state, WRITE_STOPPED, charged=False), WRITE_STOPPED)
-        if self.cancelled or (isinstance(error, UnavailableError) and not self.called):
+        # A child run may have started although Redis did not confirm it, so the step must not move on without it.
+        if self.cancelled or (isinstance(error, UnavailableError) and (not self.called or self._child_runs)):
             return settlement(work, ladder.unstart(state, delay=LOOK_AGAIN))
         if state.delegated and not self.bound.step.effect and work.abandoned and not state.closed:
             return settlement(work, Move(replace(state, status=StepStatus.PENDING, phase=Phase.IDLE, delegated=False)))
