@@ -223,7 +223,8 @@ def retry_handler(decision: Decision, letter: Letter, by: str) -> bool:
 
 def close_letter(decision: Decision, letter: Letter, action: str, by: str) -> None:
     """Take a letter off the list, and record that on its run."""
-    del decision.head.letters[topic(letter.step, letter.reason)]
+    head = decision.head
+    head.letters = {about: letter_id for about, letter_id in head.letters.items() if letter_id != letter.id}
     decision.closed_letters.append(letter.id)
     decision.note(action, by, (letter.id,))
 

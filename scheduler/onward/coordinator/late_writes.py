@@ -5,20 +5,21 @@ Such a result is never dropped. It resolves an uncertain write, or the write is 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from dataclasses import replace as amended
 
 from msgspec.structs import replace
 
 from onward.coordinator import gate, ladder
 from onward.coordinator.decision import Decision
-from onward.coordinator.letters import LATE, add_letter, topic, withdraw_letter
-from onward.coordinator.state import Entry, LateWrite, Move, Phase, StepState
+from onward.coordinator.letters import LATE, add_letter, withdraw_letter
+from onward.coordinator.maps import doubt_of
+from onward.coordinator.state import Entry, LateWrite, Move, Phase, RunState, StepState
 from onward.flows.plan import UNDO, StepPlan, is_forward
 from onward.outcomes import Failure
 from onward.statuses import Kind, StepStatus
 
 WORDS = "its result came late"
 PREVIEW = 300
+_SETTLED = Failure(Kind.FINAL, "LateResult", "its writes are no longer uncertain, but the run had ended by then")
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,13 @@ class LateResult:
 
 
 def judge(
-    context: ladder.RetryContext, state: StepState, history: Sequence[Entry], late: LateResult, cancelled: bool
+    context: ladder.RetryContext, state: StepState, history: Sequence[Entry], late: LateResult, run: RunState
 ) -> tuple[Move, LateWrite | None] | None:
     """The unit's next state, and a note for its run's next decision. `None` if the result changes nothing."""
     own = [entry for entry in history if (entry.worker, entry.started) == (late.state.worker, late.state.started)]
     if len(own) != 1 or not own[0].lost or not is_forward(own[0].role):
         return None  # it was committed in time, or has been judged already
-    lost = own[0]
+    lost, cancelled = own[0], run.head.cancelled
     is_running = state.phase is Phase.RUNNING and is_forward(state.role)
     was_sent_again = is_running or any(entry.number > lost.number and is_forward(entry.role) for entry in history)
     has_happened = late.value is not None
@@ -69,7 +70,8 @@ def judge(
     move.words = WORDS
     attempt = replace(late.state, role=lost.role)
     ladder.logged(move, attempt, late.state.took, None if has_happened else late.state.error)
-    return move, note if state.closed or note.stands_apart else None
+    has_ended = state.closed or run.states[context.step.name].closed  # a map that is stopped leaves its items open
+    return move, note if has_ended or note.stands_apart else None
 
 
 def _adopt(state: StepState, lost: Entry, late: LateResult, cancelled: bool) -> Move:
@@ -98,8 +100,8 @@ def _note(late: LateResult, when: str, *, stands_apart: bool = False) -> LateWri
 def review(decision: Decision) -> None:
     """Act on the late results that the ledger has noted on the run."""
     head = decision.head
-    for name, note in head.late_writes.items():
-        if step := decision.plan.by_name.get(name):
+    for unit, note in head.late_writes.items():
+        if step := decision.plan.by_name.get(unit.partition("|")[0]):
             _review_step(decision, step, note)
     head.late_writes = {}
 
@@ -108,17 +110,20 @@ def _review_step(decision: Decision, step: StepPlan, note: LateWrite) -> None:
     head, state, tally = decision.head, decision.state(step), decision.tally(step)
     if not note.stands_apart:
         withdraw_letter(decision, step.name)  # it is written anew, if the step still owes one
-        if step.is_map and state.closed and state.write_uncertain != bool(tally.write_uncertain):
-            error = tally.error if tally.write_uncertain else state.error and amended(state.error, kind=Kind.FINAL)
+        if step.is_map and state.undone and tally.ok:
+            decision.amend(step, undone=False)
+        if step.is_map and state.closed and (state.write_uncertain or tally.write_uncertain):
+            error = doubt_of(tally) if tally.write_uncertain else _SETTLED
             decision.amend(step, write_uncertain=bool(tally.write_uncertain), error=error)
         elif state.answered and state.aborted and not head.parent and _stands_alone(decision, step):
             decision.amend(step, aborted=False, error=None)
         if not note.failure or note.failure.kind is Kind.UNCERTAIN or (state.aborted and not head.cancelled):
             return
         is_lost = head.cancelled or gate.blockers(decision.run)
-        if is_lost and UNDO in step.handlers and not state.undone and state.role != UNDO:
+        will_be_undone = not state.stuck if step.is_map else not state.undone and state.role != UNDO
+        if is_lost and UNDO in step.handlers and will_be_undone:
             return
-    if note.failure and topic(step.name, LATE) not in head.letters:
+    if note.failure:
         add_letter(decision, step.name, LATE, note.failure)
 
 

@@ -16,8 +16,8 @@ _UNTRUSTED = Failure(Kind.FINAL, "Untrusted", "its value is not trusted, and a s
 
 
 def topic(step: str, reason: str) -> str:
-    """A step has one letter for its own failure, and one each for its compensator, its undo and a late write."""
-    return f"{step}:{reason}" if reason in (COMPENSATE, UNDO, LATE) else step
+    """A step has one letter for its own failure, and one each for its compensator and its undo."""
+    return f"{step}:{reason}" if reason in (COMPENSATE, UNDO) else step
 
 
 def write_letters(decision: Decision) -> None:
@@ -37,7 +37,8 @@ def add_letter(decision: Decision, step: str, reason: str, error: Failure, items
     """Open a letter on the run."""
     head, run = decision.head, decision.run
     head.letters_made += 1
-    letter_id = head.letters[topic(step, reason)] = f"{run.id}-{head.letters_made}"
+    about = f"{step}:{LATE}:{head.letters_made}" if reason == LATE else topic(step, reason)  # each is another write
+    letter_id = head.letters[about] = f"{run.id}-{head.letters_made}"
     decision.new_letters.append(Letter(letter_id, run.id, decision.plan.name, step, reason, error, run.now, items))
 
 

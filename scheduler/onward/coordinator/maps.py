@@ -18,9 +18,11 @@ def review_map(decision: Decision, step: StepPlan) -> None:
     state, tally = decision.state(step), decision.tally(step)
     if state.phase is Phase.OPEN and state.role == UNDO:
         if not tally.busy:
-            undone = not tally.undo_failed
+            # An item whose result came late, after the undo had listed its items, needs another pass.
+            has_missed = step.effect and tally.ok > tally.undo_failed
+            undone = not tally.undo_failed and not has_missed
             status = StepStatus.UNDONE if undone and state.answered else state.status
-            stuck = None if undone else tally.stuck
+            stuck = None if undone or has_missed else tally.stuck
             decision.amend(step, phase=Phase.IDLE, status=status, undone=undone, stuck=stuck, draft="")
     elif state.phase is Phase.OPEN and tally.closed == tally.total:
         # A map that follows item by item may have read drafts that were repaired before this one ended.
@@ -56,7 +58,7 @@ def sum_up(step: StepPlan, state: StepState, tally: Tally, cut: Failure | None =
     draft = PARTIAL if tally.valued == tally.total else ""
     if tally.write_uncertain:
         ended.status, ended.aborted, ended.write_uncertain = StepStatus.FAILED_FINAL, True, True
-        ended.error = Failure(Kind.UNCERTAIN, "Uncertain", f"{tally.write_uncertain} of its writes stay uncertain")
+        ended.error = doubt_of(tally)
     elif tally.repairing:
         ended.status, ended.draft = StepStatus.COMPENSATING, draft
     elif _enough(step, tally, tally.ok):
@@ -71,6 +73,11 @@ def sum_up(step: StepPlan, state: StepState, tally: Tally, cut: Failure | None =
         if step.upstream and tally.blocked == lost:
             ended.causes = (step.upstream,)
     return Move(ended)
+
+
+def doubt_of(tally: Tally) -> Failure:
+    """The error of a map that has uncertain writes."""
+    return Failure(Kind.UNCERTAIN, "Uncertain", f"{tally.write_uncertain} of its writes stay uncertain")
 
 
 def _enough(step: StepPlan, tally: Tally, ok: int) -> bool:

@@ -293,7 +293,7 @@ class Head(Struct, omit_defaults=True, rename=STORED_NAMES):
     letter_topics: tuple[str, ...] = ()  # topics that had their letter, open or discarded
     letters_made: int = 0
     notes: tuple[Note, ...] = ()
-    late_writes: dict[str, LateWrite] = {}  # by step
+    late_writes: dict[str, LateWrite] = {}  # by "step|item"
 
 
 class Question(Struct, omit_defaults=True, rename={"details": "conflict", "waived": "kept", "answered": "ruled"}):

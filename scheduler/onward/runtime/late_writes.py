@@ -29,7 +29,7 @@ def _deliver(runtime: AppRuntime, refused: RefusedSettlement) -> None:
         run = runs.read_run(ledger, run_id)
         context = ladder.RetryContext(runtime.policy.applied_to(run.plan).by_name[refused.step], item is not None)
         history = runs.read_history(ledger, run_id, refused.step, item)
-        verdict = late_writes.judge(context, records.unpack_state(stored), history, refused.result, run.head.cancelled)
+        verdict = late_writes.judge(context, records.unpack_state(stored), history, refused.result, run.run_state)
         if verdict is None:
             return
         if refused.record(stored, *verdict):

@@ -20,8 +20,9 @@ return function(args)
   moves.apply(unit, state, tonumber(delay), value ~= '' and value)
   if note ~= '' then
     head.late_writes = head.late_writes or {}
-    local earlier = head.late_writes[unit.step.name]
-    head.late_writes[unit.step.name] = earlier and earlier.stands_apart and earlier or cmsgpack.unpack(note)
+    local name = unit.step.name .. '|' .. (unit.item or '')
+    local earlier = head.late_writes[name]
+    head.late_writes[name] = earlier and earlier.stands_apart and earlier or cmsgpack.unpack(note)
     head.settled, head.needs_gate = nil, true
   end
   if state.phase ~= Phase.RUNNING then settling.follow_up(unit, old) end
