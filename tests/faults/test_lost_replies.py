@@ -1,5 +1,6 @@
 """A call whose reply is lost is sent again, and gives the answer that its first copy had."""
 
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -41,6 +42,18 @@ def disputed() -> int:
     return len(merge(Evidence(artifact_id=name, source=name, value=name, **fields) for name in "ab").facts)
 
 
+@app.job()
+def nightly() -> None: ...
+
+
+app.schedule("nightly", run=nightly, cron="0 3 29 2 *", overlap="allow")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_ticks(cluster):
+    app.schedules.pause("nightly")
+
+
 class LosingProxy(Proxy):
     """Loses the reply to the first call that changes a run, and what follows on its connection."""
 
@@ -59,7 +72,7 @@ class _Watched:
 
     def recv(self, size):
         proxy, data = self.proxy, self.source.recv(size)
-        if proxy.doomed is None and (b"_commit\r\n" in data or b"_cancel\r\n" in data):
+        if proxy.doomed is None and re.search(rb"_(commit|cancel|configure|trigger_schedule)\r\n", data):
             proxy.doomed = self.sink
         elif self.source is proxy.doomed and data:
             proxy.meanwhile()
@@ -131,3 +144,15 @@ def test_a_discard(losing):
     (letter,) = until(lambda: letters(app, run))
     losing().dead_letters.discard(letter.id)
     assert ([note.action for note in app.runs.detail(run.id).notes], letters(app, run)) == (["discarded"], [])
+
+
+def test_a_trigger_starts_one_run_although_another_came_in_between(losing):
+    others = []
+    own = losing(meanwhile=lambda: others.append(app.schedules.trigger("nightly"))).schedules.trigger("nightly")
+    assert {run.id for run in app.runs.list(flow="nightly").runs} == {own.id, others[0].id}
+    assert own != others[0]
+
+
+def test_a_pause_does_not_undo_the_resume_that_came_in_between(losing):
+    losing(meanwhile=lambda: app.policy.resume("flow", "nightly")).policy.pause("flow", "nightly")
+    assert not app.policy.paused()

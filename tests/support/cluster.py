@@ -27,7 +27,7 @@ LASTING = re.compile(
     r"leases|returned|stops|breakers|drills|schedules.*|wirings"
 )
 # What goes away by itself, with its worker or within seconds.
-PASSING = re.compile(r"sessions?:.*|limits|limit:[^ ]*(?<!:waiting)")
+PASSING = re.compile(r"sessions?:.*|reply:.*|limits|limit:[^ ]*(?<!:waiting)")
 
 
 def is_running(pid):

@@ -55,6 +55,7 @@ class Key(StrEnum):
     DORMANT_SCHEDULE = "schedules:dormant:"
     DRILLS = "drills"
     PENDING_DRILLS = "drills:pending"
+    REPLY = "reply:"
     STATS = "stats"
     MEMORY = "memory"
     CANARY = "canary:"

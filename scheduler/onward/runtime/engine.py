@@ -129,8 +129,11 @@ class Engine:
             count, size = count + 1, size + len(finished[count][2])
         sent, self._finished, self._must_commit = finished[:count], finished[count:], False
         self._results.sending()
+        for left_over in self._finished:  # the reply to this call clears all that was shared before it
+            self._results.add(left_over)
         side_by_side = sum(map(self._shares, self._started))
-        in_turn, room = len(self._started) - side_by_side, self.quota.room(ROOM, self.slot) if self.quota else ROOM
+        in_turn = len(self._started) - side_by_side + bool(self._finished)  # results left over are unfinished work too
+        room = self.quota.room(ROOM, self.slot) if self.quota else ROOM
         under_way = side_by_side + len(self.running_attempts)
         return partial(self.session.complete_and_claim, sent, room, under_way, in_turn, woken, bodies)
 

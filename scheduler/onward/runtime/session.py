@@ -9,7 +9,6 @@ from functools import partial
 from onward.errors import OnwardError, UnavailableError
 from onward.ledger import attempts, records
 from onward.ledger.attempts import ClaimReply, FollowUps, ProcessProfile, Settlement
-from onward.ledger.constants import CLAIM_SIZE
 from onward.ledger.ledger import patiently
 from onward.runtime import late_writes
 from onward.runtime.app_runtime import AppRuntime
@@ -81,7 +80,7 @@ class LedgerSession:
         slot.results.calling_since = time.monotonic()
         reply = patiently(partial(self._confirm_writes, call), self._warn)
         slot.results.calling_since = 0
-        if not (side_by_side or in_turn or len(settlements) == CLAIM_SIZE):
+        if not (side_by_side or in_turn):
             self._has_writes = self._has_writes and self._starts_write(reply)
         follow_ups, started = reply.follow_ups, reply.started
         self.more_is_ready, slot.woken_at = False, 0

@@ -81,7 +81,7 @@ function schedules.launch(schedule, occasion)
   local key = 'schedule:' .. spec.name .. ':' .. occasion
   local unique = string.sub(redis.sha1hex(context.prefix .. key), 1, 13)
   schedule.run = string.format('%011x', context.now / 1.048576) .. unique
-  schedule.occasion, schedule.last, schedule.fired = occasion, context.now, (schedule.fired or 0) + 1
+  schedule.last, schedule.fired = context.now, (schedule.fired or 0) + 1
   creating.create_run(schedule.run, plans.get(spec.plan), spec.plan, spec.input, {key = key, priority = spec.priority})
 end
 

@@ -4,16 +4,16 @@
 -- Out: the id of the run, or nil if there is no such schedule.
 local evictions = require('evictions')
 local finish = require('finish')
+local repeats = require('repeats')
 local schedules = require('schedules')
 
 return function(args)
-  local schedule = schedules.load(args[2])
-  if not schedule then return nil end
-  if schedule.occasion ~= args[3] then
-    evictions.refuse()
-    schedules.launch(schedule, args[3])
-    schedules.store(schedule)
-    finish.write()
-  end
+  local first, schedule = repeats.first_reply(args[3]), schedules.load(args[2])
+  if first or not schedule then return first end
+  evictions.refuse()
+  schedules.launch(schedule, args[3])
+  schedules.store(schedule)
+  repeats.remember(args[3], schedule.run)
+  finish.write()
   return schedule.run
 end
