@@ -15,8 +15,8 @@ from typing import Any
 
 from benchmarks.harness import Bench, BenchmarkError, open_bench, table
 from onward import App, Outcome, each, gathered, needs
-from onward.admin import bulk
 from onward.admin.inner import runtime_of
+from onward.client import bulk
 from onward.private_redis import free_port
 
 TARGET_MS = 200

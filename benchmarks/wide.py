@@ -16,7 +16,7 @@ from benchmarks import wide_app as flows
 from benchmarks.harness import Bench, open_bench, table
 from benchmarks.wide_app import app
 from benchmarks.wide_bench import ONWARD, PATIENCE, check, connect, finish, timed, until, workers
-from onward.admin.bulk import replay_letters
+from onward.client.bulk import replay_letters
 from onward.private_redis import free_port
 
 Measure = Callable[[Bench, int], float]

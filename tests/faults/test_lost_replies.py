@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import pytest
 
 from onward import App, FinalError, needs
-from onward.admin.bulk import replay_letters
 from onward.agents import Evidence, merge
+from onward.client.bulk import replay_letters
 from tests.faults.proxy import Proxy
 from tests.support.journal import record, until
 from tests.support.runs import in_status, letters

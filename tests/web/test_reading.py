@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from onward import App, InputError
-from onward.admin import bulk
+from onward.client import bulk
 from onward.client.operating import ReplayRequest
 from tests.support.journal import events, switch_on, until
 from tests.web import flows

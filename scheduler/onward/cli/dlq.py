@@ -9,7 +9,6 @@ from typing import cast
 import click
 from rich.console import RenderableType
 
-from onward.admin import bulk
 from onward.app import App
 from onward.cli import output, run_view
 from onward.cli.choosing import all_option, check_filter, check_id, chosen_letters, filter_options, ids_argument
@@ -19,6 +18,7 @@ from onward.cli.output import count, json_option, limit_option
 from onward.cli.replaying import replay_options
 from onward.cli.signals import noting_stops
 from onward.cli.waiting import Waiter, timeout_option, wait_option
+from onward.client import bulk
 from onward.client.dead_letters import DeadLetter, LetterFilter, LetterGroup
 from onward.client.operating import ReplayRequest
 from onward.errors import NOTHING, NotFoundError, OnwardError

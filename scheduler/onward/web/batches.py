@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from onward.admin.bulk import OnProgress, Progress
+from onward.client.bulk import OnProgress, Progress
 from onward.errors import NotFoundError, OnwardError
 
 logger = logging.getLogger("onward")

@@ -4,8 +4,8 @@ import contextlib
 from functools import partial
 from typing import Any
 
-from onward.admin import bulk
 from onward.admin.inner import runtime_of
+from onward.client import bulk
 from onward.client.dead_letters import LetterFilter
 from onward.client.operating import ReplayRequest
 from onward.client.report import moment

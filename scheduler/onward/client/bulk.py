@@ -9,9 +9,9 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
-from onward.admin.inner import runtime_of
-from onward.app import App
+from onward.client.dead_letters import DeadLetters
 from onward.client.operating import ReplayRequest
 from onward.coordinator.state import Letter
 from onward.errors import InputError, NotFoundError, ReplayError
@@ -19,6 +19,12 @@ from onward.ledger import letters
 
 PAGE = 200
 PREVIEWED = 100
+
+
+class App(Protocol):
+    """An `onward.App`, as far as it is needed here."""
+
+    dead_letters: DeadLetters
 
 
 @dataclass
@@ -114,8 +120,8 @@ def _work_through(
     progress = Progress(len(ids))
     for first in range(0, len(ids), PAGE):
         page = ids[first : first + PAGE]
-        runtime_of(app).follow_policy()
-        stored = {letter.id: letter for letter in letters.read_letters(runtime_of(app).ledger, page)}
+        app.dead_letters._client.runtime.follow_policy()
+        stored = {letter.id: letter for letter in letters.read_letters(app.dead_letters._client.runtime.ledger, page)}
         for letter_id in page:
             try:
                 if gap and letter_id in stored:
@@ -125,7 +131,7 @@ def _work_through(
                 progress.done += acted
                 progress.passed += not acted
             except (ReplayError, InputError, NotFoundError) as refusal:
-                if letters.read_letters(runtime_of(app).ledger, [letter_id]):
+                if letters.read_letters(app.dead_letters._client.runtime.ledger, [letter_id]):
                     progress.refused[letter_id] = str(refusal)
                 else:
                     progress.passed += 1
