@@ -210,3 +210,12 @@ def test_each_late_item_that_stands_has_a_letter_of_its_own(own_cluster):
             app.dead_letters.discard(letter.id)
             assert reasons(run) == left
     own_cluster.assert_no_leaks()
+
+
+def test_a_write_that_ends_after_its_run_is_gone_is_logged(own_cluster):
+    worker = own_cluster.start_worker(1)
+    run = doubted.submit()
+    seen(run, "call")
+    own_cluster.redis.delete(f"{app.name}:run:{run.id}")
+    switch_on(run, "wake")
+    until(lambda: f"doubted in run {run.id}: it succeeded after its record was deleted" in worker.log)

@@ -35,3 +35,8 @@ def _deliver(runtime: AppRuntime, refused: RefusedSettlement) -> None:
         if refused.record(stored, *verdict):
             logger.warning("%s.%s in run %s: %s", run.plan.name, refused.step, run_id, late_writes.WORDS)
             return decide(runtime, run_id)
+    if stored is None and refused.result.value is not None:
+        name = refused.step if item is None else f"{refused.step}[{item}]"
+        logger.warning(
+            "%s in run %s: it succeeded after its record was deleted, so no letter tells of it", name, run_id
+        )

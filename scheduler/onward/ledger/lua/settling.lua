@@ -65,14 +65,14 @@ end
 settling.release = release
 
 -- Settles the attempt whose arguments begin at `args[i]`. Gives its unit. If its token was refused it gives nil, and
--- whether the step is a write, whose result must not be dropped.
+-- whether the step may be a write, whose result must not be dropped.
 function settling.settle(args, i, keep_entry)
   local ref, run_id, step_name, item, session, number, is_plain, outcome, cost, took, delay, entry, extras =
     decode(args[i])
   local unit = units.get(ref, run_id, step_name, item)
   local owned = rules.owns(unit, session, number)
   local permit = release(session, number, not owned or unit.step.limited, keep_entry, owned and unit.step.keeps_permit)
-  if not owned then return nil, unit and unit.step.effect end
+  if not owned then return nil, not unit or unit.step.effect end
   local abandoned = rules.is_abandoned(unit)
   if abandoned and unit.item and not rules.must_finish(unit) then
     drop_item(unit)
