@@ -81,13 +81,13 @@ def _trap(owner, name, point, applies=lambda *args, **options: True):
 
 
 def _settles(step):
-    return lambda ledger, profile, session, sequence, settlements, *_: f"|{step}" in repr(settlements)
+    return lambda ledger, profile, session, sequence, settlements, *_, **__: f"|{step}" in repr(settlements)
 
 
 def with_traps():
     """Only in a worker: the test's own process must not be wrapped."""
-    _trap(attempts, "complete_and_claim", "claim", lambda *args: args[-2] and not args[-1])
-    _trap(attempts, "complete_and_claim", "body", lambda *args: args[-1])
+    _trap(attempts, "complete_and_claim", "claim", lambda *args, **_: args[-2] and not args[-1])
+    _trap(attempts, "complete_and_claim", "body", lambda *args, **_: args[-1])
     for step in ("top", "left", "join"):
         _trap(attempts, "complete_and_claim", f"settling {step}", _settles(step))
     main_process = os.getpid()  # its sweep decides too, and its death would leave no worker

@@ -112,8 +112,8 @@ def test_an_idle_worker_makes_at_most_five_calls_a_second_even_with_waiters_behi
     client = own_cluster.redis
     until(lambda: client.llen("backlogs:breaker:flaky.flaky:waiting") == 2000, 60)
     assert small.submit("unrelated").wait(30).status == "COMPLETED"
-    calls = calls_in(own_cluster, 4)
-    assert len(calls) <= 20, calls
+    calls = calls_in(own_cluster, 6)
+    assert len(calls) <= 30, calls
 
 
 def test_recovered_work_goes_before_the_backlog(own_cluster):

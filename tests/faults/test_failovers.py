@@ -121,12 +121,12 @@ def test_a_group_with_all_its_replicas_works_on_without_its_sentinels(tmp_path):
             assert is_stored(group.servers[1], echo.submit(1))
 
 
-@pytest.mark.usefixtures("impatient")
-def test_nothing_is_acknowledged_that_a_lagging_replica_lacks(tmp_path):
+def test_nothing_is_acknowledged_that_a_lagging_replica_lacks(tmp_path, request):
     with replicated(tmp_path, replicas=0, sentinels=0) as (group, _), Proxy(group.master.port) as link:
         replica = group.add_replica(link.port)
         acknowledged = [echo.submit(n) for n in range(20)]
         waiting, doomed = writing.approval.submit(1), writing.approval.submit(2)
+        request.getfixturevalue("impatient")
         link.go_silent()
         for call in (
             lambda: echo.submit(1),

@@ -13,22 +13,23 @@ TARGET = "tests.faults.large:app"
 SLOW_SCRIPT_MS = 200
 
 
-def cost_and_largest_message(cluster, flow, value, wanted):
+def cost_and_largest_message(cluster, flow, value, wanted, commands=("hset", "lpush", "rpush")):
     sizes = folder() / "message sizes"
     sizes.write_text("")
     cluster.redis.config_resetstat()
     assert flow.submit(value).wait(120).value == wanted
     stats = cluster.redis.info("commandstats")
-    writes = sum(stats[f"cmdstat_{command}"]["calls"] for command in ("hset", "lpush", "rpush"))
-    return writes, max(map(int, sizes.read_text().split()))
+    return sum(stats[f"cmdstat_{command}"]["calls"] for command in commands), max(map(int, sizes.read_text().split()))
 
 
 def test_messages_stay_small_and_cost_is_linear(own_cluster):
     for worker in [own_cluster.start_worker(1, queue, wait=False) for queue in "ab"]:
         worker.ready()
     short, long = (cost_and_largest_message(own_cluster, flow, 0, n) for n, flow in large.chains.items())
+    # Items are written in batches whose size depends on timing, but each is read by itself.
     few, many = (
-        cost_and_largest_message(own_cluster, flow, [0] * 1000, [n] * 1000) for n, flow in large.stages.items()
+        cost_and_largest_message(own_cluster, flow, [0] * 1000, [n] * 1000, ["hget"])
+        for n, flow in large.stages.items()
     )
     for (small_cost, small_size), (big_cost, big_size) in ((short, long), (few, many)):
         assert big_cost < 12 * small_cost

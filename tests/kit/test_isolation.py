@@ -107,10 +107,10 @@ def test_the_private_server_goes_with_the_process(ending):
     script = f"""
 import os, redis
 from onward import App
-from onward.admin.inner import host_of
+from onward.admin.inner import runtime_of
 from onward.testing import Kit
 with Kit(App("brief")) as kit:
-    client = redis.Redis.from_url(host_of(kit.app).url)
+    client = redis.Redis.from_url(runtime_of(kit.app).url)
     print(client.info()["process_id"], client.config_get("dir")["dir"], flush=True)
     {ending}
 """

@@ -108,7 +108,7 @@ def _settings(runtime: AppRuntime) -> dict[str, Any]:
         "socket_timeout": BROKER_TIMEOUT,
         "socket_connect_timeout": CONNECT_TIMEOUT,
         "socket_keepalive": True,
-        "health_check_interval": 2,
+        "health_check_interval": 4,
         "connect_retries_timeout": BROKER_TIMEOUT,  # for publishers; a consumer never gives up
         **RECONNECT,
     }

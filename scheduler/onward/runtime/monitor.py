@@ -19,7 +19,7 @@ from onward.runtime.recovery import Cause, Loss
 from onward.runtime.slots import Slot
 
 UNBEGUN_SECONDS = 0.12  # with two ticks and two calls, work that is not begun is back within 250 ms
-STARTING_SECONDS = 5
+STARTING_SECONDS = 30  # a process for suspects that takes longer to start no longer holds up the next
 QUARANTINES = 14  # processes for suspects: one for each halving of 4,096 attempts, and two to spare
 
 
