@@ -117,7 +117,7 @@ class StepReport:
         return ItemCounts(
             total=tally.total,
             ok=tally.ok,
-            failed=tally.closed - tally.ok,
+            failed=tally.closed - tally.ok - tally.undone,
             running=tally.running,
             pending=max(0, tally.total - tally.closed - tally.running),
             degraded=tally.degraded,

@@ -143,6 +143,10 @@ def _step_for_lua(plan: Plan, step: StepPlan, clocks: list[str] | None, hard: di
             "has_children": bool(step.child_flows),
             "keeps_permit": bool(step.limit) and step.can_keep_permit(f"{plan.name}.{step.name}"),
             "limited": step.limit is not None,
+            # A fallback, a predicate or a supervisor may get on without the call that the breaker guards.
+            "waits_for_breaker": bool(step.breaker)
+            and not (step.fallbacks or step.is_supervisor)
+            and step.when is None,
             "map": step.is_map,
             "concurrency": step.concurrency,
             "upstream": step.upstream,

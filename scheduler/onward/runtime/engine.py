@@ -32,6 +32,7 @@ from onward.runtime.variables import adopt, own_decimal_context
 
 logger = logging.getLogger("onward")
 
+MOST_SETTLEMENTS = 256  # in one call, so that it holds Redis only for a few milliseconds
 ROOM = 2 * CLAIM_SIZE  # more than one claim, so that the ledger says when more is ready
 AFTER_CALL_SECONDS = 60  # for checking a value or classifying an error, which runs users' code too
 
@@ -125,7 +126,7 @@ class Engine:
     def _next_call(self, *, woken: bool = False, bodies: Sequence[str] = ()) -> Callable[[], list[Attempt] | None]:
         """A call to the ledger with the results so far, or as many of them as one call may carry."""
         finished, count, size = self._finished, 0, 0
-        while count < len(finished) and count < CLAIM_SIZE and size < READ_BYTES:
+        while count < len(finished) and count < MOST_SETTLEMENTS and size < READ_BYTES:
             count, size = count + 1, size + len(finished[count][2])
         sent, self._finished, self._must_commit = finished[:count], finished[count:], False
         self._results.sending()

@@ -60,6 +60,16 @@ function breakers.add_waiter(unit)
   local breaker = load(path)
   lists.push(waiting_list(path), unit.ref)
   timers.set_no_later('breaker|' .. path, math.max(breaker.opens_at, context.now + 1))
+  moves.make_limited(unit, 'waits for its breaker to close')
+end
+
+-- Whether a ready unit is sure to be refused, so that no worker need start it to find that out.
+function breakers.is_sure_to_refuse(unit)
+  local step, state = unit.step, unit.state
+  if not step.waits_for_breaker or state.role or state.woken or state.delegated or (step.map and not unit.item) then
+    return false
+  end
+  return context.now < (load(step.path).opens_at or 0)
 end
 
 -- Wakes up to `wanted` waiters. Gives how many entries it took, since some are for work that has ended.

@@ -2,6 +2,7 @@
 --
 -- Async handlers, and all handlers on the async pool, run side by side. Sync ones run one after another, so a
 -- process claims several only if all are measured to be cheap. Costs are in microseconds.
+local breakers = require('breakers')
 local context = require('context')
 local inputs = require('inputs')
 local lists = require('lists')
@@ -109,6 +110,8 @@ function claims.take(claim, unit, stretch)
     if not unit.item then runs.need_decision(unit.run) end
   elseif claims.set_aside(unit, unit.state.suspect and ListKind.SUSPECTS or '') then
     return true
+  elseif breakers.is_sure_to_refuse(unit) then
+    breakers.add_waiter(unit)
   elseif not claim.process.queues[plans.queue(unit.step, unit.state.role)] then
     queues.enqueue(unit)
   else

@@ -2,6 +2,8 @@
 local context = require('context')
 local limits = require('limits')
 local queues = require('queues')
+local rules = require('rules')
+local runs = require('runs')
 local timers = require('timers')
 local units = require('units')
 local waits = require('waits')
@@ -30,6 +32,15 @@ function moves.make_ready(unit)
   state.phase, state.due = Phase.READY, nil
   units.save(unit)
   queues.offer(unit)
+end
+
+-- The caller has put the unit in the waiting list of a limit or a breaker.
+function moves.make_limited(unit, reason)
+  local state = units.edit(unit)
+  if state.status == Status.RUNNING then state.status = state.error and Status.FAILED_RETRYABLE or nil end
+  state.phase, state.session_id, state.attempt_number, state.woken, state.reason = Phase.LIMITED, nil, nil, nil, reason
+  units.save(unit)
+  if rules.is_abandoned(unit) then runs.need_decision(unit.run) end
 end
 
 return moves

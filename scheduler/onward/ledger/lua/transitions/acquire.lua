@@ -5,30 +5,22 @@
 local breakers = require('breakers')
 local finish = require('finish')
 local limits = require('limits')
+local moves = require('moves')
 local rules = require('rules')
-local runs = require('runs')
 local sessions = require('sessions')
 local units = require('units')
 local writes = require('writes')
-
-local function make_wait(unit, reason)
-  local state = units.edit(unit)
-  if state.status == Status.RUNNING then state.status = state.error and Status.FAILED_RETRYABLE or nil end
-  state.phase, state.session_id, state.attempt_number, state.woken, state.reason = Phase.LIMITED, nil, nil, nil, reason
-  units.save(unit)
-  if rules.is_abandoned(unit) then runs.need_decision(unit.run) end
-  return 'WAITS'
-end
 
 local function ask(unit, session, number, request)
   if request.breaker and not breakers.lets_through(unit.step.path, session, number) then
     if request.name and unit.state.woken then limits.arrive(unit, request) end
     if request.has_fallback then return 'OPEN' end
     breakers.add_waiter(unit)
-    return make_wait(unit, 'waits for its breaker to close')
+    return 'WAITS'
   end
-  if request.name and not limits.take_permit(unit, request) then return make_wait(unit) end
-  return 'GO'
+  if not request.name or limits.take_permit(unit, request) then return 'GO' end
+  moves.make_limited(unit)
+  return 'WAITS'
 end
 
 return function(args)
