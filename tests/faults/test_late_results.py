@@ -218,4 +218,4 @@ def test_a_write_that_ends_after_its_run_is_gone_is_logged(own_cluster):
     seen(run, "call")
     own_cluster.redis.delete(f"{app.name}:run:{run.id}")
     switch_on(run, "wake")
-    until(lambda: f"doubted in run {run.id}: it succeeded after its record was deleted" in worker.log)
+    until(lambda: f"doubted in run {run.id}: it wrote, and its run was deleted" in worker.log)

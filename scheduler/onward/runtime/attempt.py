@@ -257,6 +257,8 @@ class Attempt(AttemptContext):
             extras, state.has_questions = (extras or {}) | self._questions.extras(), self._questions.any_open
         if bound.step.breaker and self.called and started.role == RUN:
             extras = (extras or {}) | {"breaker": guards.breaker_report(bound.step.breaker, failure)}
+        if bound.step.effect:
+            extras = (extras or {}) | {"is_write": True}
         self.move, self.error = move, failure
         cost = self.cost if bound.is_async else elapsed
         return settlement(self.work, move, failure.kind if failure else "success", cost, extras)

@@ -38,5 +38,5 @@ def _deliver(runtime: AppRuntime, refused: RefusedSettlement) -> None:
     if stored is None and refused.result.value is not None:
         name = refused.step if item is None else f"{refused.step}[{item}]"
         logger.warning(
-            "%s in run %s: it succeeded after its record was deleted, so no letter tells of it", name, run_id
+            "%s in run %s: it wrote, and its run was deleted; its result may not have been stored", name, run_id
         )

@@ -11,7 +11,7 @@ local call = redis.call
 local OUTAGE_MS = 2000      -- after so long without any heartbeat, Redis was away and the workers may well be alive
 local RECOVERING_MS = 1000  -- how long one worker is left to recover a session, before another is asked too
 local REMEMBER_RETURN_MS = 30 * Const.DAY_MS
-local MOST_SESSIONS = 200
+local MOST_WORKERS, MOST_SESSIONS = 1000, 200
 
 local function note_return(worker)
   local key, now = context.prefix .. Key.RETURNED, context.now
@@ -42,7 +42,7 @@ end
 -- The sessions to recover, each as {worker, session, whether its grace period is over}.
 function leases.expired(grace)
   local prefix, now, found = context.prefix, context.now, {}
-  local workers = call('ZRANGE', prefix .. Key.LEASES, '-inf', now, 'BYSCORE', 'LIMIT', 0, MOST_SESSIONS)
+  local workers = call('ZRANGE', prefix .. Key.LEASES, '-inf', now, 'BYSCORE', 'LIMIT', 0, MOST_WORKERS)
   if not workers[1] or now < (tonumber(call('HGET', prefix .. Key.CONFIG, 'forgiven')) or 0) then return found end
   for _, worker in ipairs(workers) do
     call('HDEL', prefix .. Key.WORKERS, worker)

@@ -72,7 +72,7 @@ function settling.settle(args, i, keep_entry)
   local unit = units.get(ref, run_id, step_name, item)
   local owned = rules.owns(unit, session, number)
   local permit = release(session, number, not owned or unit.step.limited, keep_entry, owned and unit.step.keeps_permit)
-  if not owned then return nil, not unit or unit.step.effect end
+  if not owned then return nil, (unit and unit.step.effect) or (extras and extras.is_write) end
   local abandoned = rules.is_abandoned(unit)
   if abandoned and unit.item and not rules.must_finish(unit) then
     drop_item(unit)
