@@ -212,8 +212,12 @@ def main() -> None:
         runtime_of(app).url = bench.server.url
         for case in CASES:
             if not args.cases or case.__name__ in args.cases:
+                runtime_of(app).ledger.link.close()
+                bench.redis.connection_pool.disconnect()
                 bench.reset()
-                rows += case(bench, 20 if args.small else 1)
+                for row in case(bench, 20 if args.small else 1):
+                    print(*row, file=sys.stderr)
+                    rows.append(row)
         print(table(["measure", "result"], rows))
         print("\n" + "; ".join(bench.describe().values()))
 
