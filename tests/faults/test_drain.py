@@ -92,3 +92,13 @@ def test_a_worker_stops_while_redis_is_away(own_cluster):
     assert worker.stop(20) == 0
     assert "another worker will take over" in worker.log
     assert "Traceback" not in worker.log
+
+
+def test_a_stop_that_meets_a_message_does_not_wait_out_the_drain(own_cluster):
+    workers = [own_cluster.start_worker(1, wait=False) for _ in range(4)]
+    for worker in workers:
+        worker.ready()
+    for worker in workers:
+        for _ in range(20):
+            flows.echo.submit("x")
+        assert worker.stop(15) == 0

@@ -27,6 +27,7 @@ from onward.runtime.slots import INTERRUPT, Slot
 
 logger = logging.getLogger("onward")
 
+READER_SECONDS = 1.0
 EXIT_SECONDS = 120  # for the stop hooks and the atexit handlers
 
 
@@ -172,6 +173,8 @@ class MessageLoop(asynpool.Worker):  # type: ignore[misc]
     """billiard's loop in a pool process, which here can also end between two messages."""
 
     wait_for_job: Callable[[], Any]
+    on_ready_counter: Any
+    _jobs = 0
 
     def __call__(self) -> None:
         """The first thing that the forked process does."""
@@ -186,8 +189,22 @@ class MessageLoop(asynpool.Worker):  # type: ignore[misc]
         pipe.register(self.inq._reader, select.POLLIN)
 
         def wait_for_job() -> Any:
-            process.await_message(pipe)
-            return receive()
+            try:
+                process.await_message(pipe)
+                job = receive()
+            except SystemExit:
+                if process.slot.signalled or not process.slot.retiring:
+                    self._wait_briefly_for_reader()
+                raise
+            self._jobs += bool(job)
+            return job
 
         self.wait_for_job = wait_for_job
         super().on_loop_start(pid)
+
+    def _wait_briefly_for_reader(self) -> None:
+        """billiard waits 30 s for the main process to count each result, and one that stops may miss the last."""
+        give_up = time.monotonic() + READER_SECONDS
+        while self.on_ready_counter and self.on_ready_counter.value < self._jobs and time.monotonic() < give_up:
+            time.sleep(0.02)
+        self.on_ready_counter = None
